@@ -16,6 +16,9 @@ class SandboxSettings(_Section):
     python: str | None = None
     """The interpreter for model-written code. By default, the one that runs qitos."""
     timeout: float = Field(default=60, gt=0)
+    """Seconds for one program that asks for no time of its own."""
+    max_timeout: float = Field(default=600, gt=0)
+    """The most that a model may ask for, unless `timeout` is more."""
     memory_mb: int = Field(default=2048, gt=0)
     max_processes: int = Field(default=64, gt=0)
     max_output: int = Field(default=8000, gt=0)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from qitos.core.errors import Cancelled
 from qitos.core.host import HostSettings
 from qitos.core.model import LLM
+from qitos.core.options import RunOptions
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.inputs import Files, gather
 from qitos.engine.journal import MemoryJournal
@@ -29,17 +30,21 @@ def inline_runtime(
     budget: RuntimeBudget | None = None,
     run_id: str | None = None,
     journal: MemoryJournal | None = None,
+    options: RunOptions | None = None,
 ) -> Iterator[Runtime]:
     """Make `runtime()` work in a block. Given an earlier `journal`, the block replays it."""
     journal = journal or MemoryJournal()
+    inputs = gather(files).copied_to(journal)
     session = Session(
         run_id or new_run_id(),
         secrets.token_hex(8),
         journal,
         host=host or HostSettings(),
         budget=budget or RuntimeBudget(),
+        options=options or RunOptions(),
+        inputs=inputs.digest,
     )
-    root = Runtime(session, Router().overlaid(llm), gather(files).copied_to(journal))
+    root = Runtime(session, Router().overlaid(llm), inputs)
     try:
         with activated(root), session.budget.timing(session.cancel):
             yield root

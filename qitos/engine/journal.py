@@ -15,17 +15,17 @@ from qitos.core.errors import UsageError
 from qitos.core.usage import Usage
 
 FORMAT_VERSION = 1
-"""Of journal entries and their keys, run settings, job payloads and workspace manifests."""
+"""Of journal entries and their keys, run settings and job payloads."""
 
 _SCALARS = {str, float, bool, type(None)}
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
-def check_version(version: object, what: str) -> None:
-    if version != FORMAT_VERSION:
+def check_version(version: object, what: str, newest: int = FORMAT_VERSION) -> None:
+    if version not in range(1, newest + 1):
         raise UsageError(
-            f"{what} has format version {version}, and this qitos reads version "
-            f"{FORMAT_VERSION}. Upgrade qitos."
+            f"{what} has format version {version}, and this qitos reads up to version "
+            f"{newest}. Upgrade qitos."
         )
 
 

@@ -26,6 +26,7 @@ from qitos.core.errors import (
 )
 from qitos.core.host import HostSettings
 from qitos.core.model import Message, Model, ModelRequest, Reply
+from qitos.core.options import RunOptions
 from qitos.core.parser import parse_json_object
 from qitos.core.text import plain_answer
 from qitos.core.tool import ToolRegistry, explain
@@ -81,6 +82,10 @@ class Runtime(Scope):
     @property
     def host(self) -> HostSettings:
         return self.session.host
+
+    @property
+    def options(self) -> RunOptions:
+        return self.session.options
 
     @property
     def cancel(self) -> CancelToken:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from qitos.core.cancel import CancelToken
 from qitos.core.host import HostSettings
 from qitos.core.model import Gate, ModelSpec
+from qitos.core.options import RunOptions
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.catalog import Catalog
 from qitos.engine.jobs import Lane
@@ -56,6 +57,9 @@ class Session:
     """What a person must approve."""
     await_answer: Callable[[str], Entry] | None = None
     """Only a run's driver can wait for a person."""
+    options: RunOptions = field(default_factory=RunOptions)
+    inputs: str = ""
+    """The digest of the files that the run began with."""
 
     def check_budget(self) -> None:
         self.cancel.check()

@@ -23,8 +23,8 @@ from qitos.engine.jobs import job
 from qitos.engine.journal import jsonable
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
+from qitos.kit.running import run_in_sandbox
 from qitos.kit.sandbox import Sandbox, SandboxUnavailable
-from qitos.kit.tools.code import run_in_sandbox
 
 PROMPTS = Prompts(__file__)
 

@@ -7,7 +7,7 @@ from qitos.core.tool import tool
 from qitos.engine.jobs import job
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import inside
-from qitos.kit.sandbox import open_sandbox
+from qitos.kit.running import run_in_sandbox
 
 Language = Literal["python", "sh"]
 
@@ -21,15 +21,6 @@ def execute_here(language: Language, code: str) -> dict[str, Any]:
     if verdict.text != code:
         done["output"] = f"The user changed the code to:\n{verdict.text}\nOutput:\n{done['output']}"
     return done
-
-
-def run_in_sandbox(language: Language, code: str) -> dict[str, Any]:
-    """Run code on this host, in the workspace. Returns `returncode` and `output`."""
-    current = runtime()
-    sandbox = open_sandbox(current.host.sandbox)
-    with current.checkout() as folder:
-        done = sandbox.run(language, code, folder, current.cancel)
-    return {"returncode": done.returncode, "output": done.output}
 
 
 execute = job(name="code.execute", lane="code")(execute_here)

@@ -1,0 +1,43 @@
+"""What a run chooses for all its jobs. It is stored with the run, and travels with each job."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Sizes(BaseModel):
+    """How many characters a model is shown at once."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    page: int = Field(default=24_000, ge=2000)
+    """Of a file, a search or a web page."""
+    result: int = Field(default=100_000, ge=200)
+    """Of any tool's result."""
+    tree: int = Field(default=3000, ge=200)
+    """Of the workspace's tree."""
+    files: int = Field(default=100_000, ge=0)
+    """Of all files together, for a method that has no tools to read them."""
+
+
+_SMALL_SIZES = Sizes(page=4000, result=16_000, tree=1000, files=16_000)
+
+
+class RunOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    setup: str | None = Field(default=None, pattern=r"\S")
+    """A shell command that prepares the environment for code. Only it gets the network."""
+    image: str | None = Field(default=None, pattern=r"^\w[\w./:@-]*$")
+    """The container image that code runs in."""
+    profile: Literal["default", "small"] = "default"
+    """`small` has the examples, short replies and few turns that a very small model needs."""
+    prompts: dict[str, str] = {}
+    """Templates that replace the built-in ones of these names."""
+    sizes: dict[str, int] = {}
+    """Those fields of `Sizes` that replace the profile's."""
+
+    @property
+    def shown(self) -> Sizes:
+        base = _SMALL_SIZES if self.profile == "small" else Sizes()
+        return base.model_copy(update=self.sizes)
