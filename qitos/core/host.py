@@ -1,6 +1,6 @@
 """What a host allows the jobs it runs. Each process has its own; none comes from a job."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -19,12 +19,26 @@ class SandboxSettings(_Section):
     """Seconds for one program that asks for no time of its own."""
     max_timeout: float = Field(default=600, gt=0)
     """The most that a model may ask for, unless `timeout` is more."""
+    check_timeout: float = Field(default=600, gt=0)
+    """Seconds for the user's check. Where only `timeout` is set, the same as that."""
     memory_mb: int = Field(default=2048, gt=0)
     max_processes: int = Field(default=64, gt=0)
     max_output: int = Field(default=8000, gt=0)
     """Characters of output that go back to the model."""
     slots: int | None = Field(default=None, gt=0)
     """Programs that may run at once on this host. By default, one for each CPU."""
+    allow_setup: bool | None = None
+    """Whether a run may bring a set-up command. Unset, only the user's own processes allow it."""
+    allow_images: tuple[str, ...] | None = None
+    """Patterns of the images that a run may name. Unset, the user's own processes allow any."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_follows_timeout(cls, given: Any) -> Any:
+        # Decided here, because a dump for a child process no longer shows which fields were set.
+        if isinstance(given, dict) and "timeout" in given:
+            return {"check_timeout": given["timeout"], **given}
+        return given
 
 
 class WebSettings(_Section):
