@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from qitos.core.history import History as History
     from qitos.core.history import HistoryPolicy as HistoryPolicy
     from qitos.core.host import HostSettings as HostSettings
+    from qitos.core.options import RunOptions as RunOptions
     from qitos.core.state import StateSchema as StateSchema
     from qitos.core.tool import ToolRegistry as ToolRegistry
     from qitos.core.tool import tool as tool
@@ -46,6 +47,7 @@ _MODULES = {
     "HistoryPolicy": "core.history",
     "HostSettings": "core.host",
     "QitosError": "core.errors",
+    "RunOptions": "core.options",
     "RuntimeBudget": "engine.budget",
     "StateSchema": "core.state",
     "ToolError": "core.errors",

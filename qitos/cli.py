@@ -106,6 +106,17 @@ def export(run: str, html: bool, **given: Any) -> None:
 
 
 @main.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@option("--profile", "NAME", "default or small.")
+def prompts(**given: Any) -> None:
+    """Print the built-in prompts, as a file for --prompts.
+
+    NAME is a prompt, such as specialists.coder, or a group, such as lats.
+    """
+    launch("run_options:print_prompts", **given)
+
+
+@main.command()
 @flags.as_json
 @flags.cluster
 @flags.endpoint

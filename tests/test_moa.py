@@ -8,10 +8,10 @@ from qitos import Critic, CriticResult, Decision, Engine, RuntimeBudget
 from qitos.core.errors import AuthenticationFailed, RequestRejected, UsageError
 from qitos.core.model import Reply
 from qitos.core.usage import Usage
+from qitos.engine.building import build_method
 from qitos.engine.inline import inline_runtime
 from qitos.kit.patterns.moa import build_moa_system
 from qitos.recipes.magentic_one import MagenticOneOrchestrator
-from qitos.recipes.methods import build_method
 from qitos.recipes.moa import MoACritic, MoAOrchestrator, MoARecipeState
 from qitos.testing import ScriptedEndpoint, ScriptedModel
 from qitos.testing.scripted import Delayed

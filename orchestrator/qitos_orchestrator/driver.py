@@ -25,12 +25,14 @@ from qitos.core.errors import (
     QitosError,
     UsageError,
 )
+from qitos.core.release import VERSION
 from qitos.engine.catalog import Catalog
 from qitos.engine.engine import EngineResult
 from qitos.engine.journal import Entry, jsonable
 from qitos.engine.runtime import Runtime
 from qitos.engine.session import Session
 from qitos.engine.workspace import Workspace
+from qitos.kit.environment import prepare_environment
 from qitos_orchestrator.history import History
 from qitos_orchestrator.inbox import Inbox
 from qitos_orchestrator.live_run import LiveRun, Watch
@@ -173,19 +175,25 @@ class Driver:
             process=self.name,
             review=spec.review,
             await_answer=run.await_answer,
+            options=spec.options,
+            inputs=spec.files,
+            workers_search=self._staffing.can_search if self._staffing else lambda: None,
         )
         try:
             if assignment.files:
                 assignment.files.copied_to(run)
             self.history.save_run(record, self.name, assignment.origin)
             run.synchronise(redis_is_new, assignment.new)
-            run.tell("driving", process=self.name)
+            standing = run.standing()
+            run.tell("driving", process=self.name, version=VERSION)
             plan = assignment.plan or plan_run(spec, local)
             with spec.budget.timing(run.cancel, run.seconds_used()):
                 if self._staffing:
                     with suppress(BudgetExceeded):  # The engine ends the run for it.
                         self._staffing.require(run, plan.engine.agent.needs())
-                root = Runtime(run.session, plan.models, Workspace(run, spec.files))
+                root = Runtime(run.session, plan.models, Workspace(run, spec.files), "", standing)
+                with suppress(BudgetExceeded):
+                    prepare_environment(root)
                 result = plan.engine.run_in(root, spec.task, **plan.state_options)
             ended = record.changed(
                 status=result.status,

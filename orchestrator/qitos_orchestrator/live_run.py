@@ -15,10 +15,12 @@ from qitos.cluster.queues import enqueue
 from qitos.cluster.records import RunRecord, Status
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, ClusterError, Halt, QitosError
+from qitos.core.release import VERSION
 from qitos.core.usage import Usage
 from qitos.engine.journal import Entry
 from qitos.engine.review import open_questions
 from qitos.engine.session import Deliver, Session, Ticket
+from qitos.engine.standing import Standing, standing_in
 from qitos_orchestrator.history import History
 
 Watch = Callable[[Entry], None]
@@ -78,6 +80,19 @@ class LiveRun:
             self.absorb(entry)
         self._inherited = {entry.path for entry in [*shared, *stored] if entry.kind in _RESULTS}
 
+    def standing(self) -> Standing:
+        """What was done before this version first drove the run: by another, or by a parent.
+
+        It is journaled, so that each later resume sees the same.
+        """
+        key, entries = f"#standing-{VERSION}", list(self._entries.values())
+        versions = {one.data.get("version") for one in entries if one.kind == "driving"}
+        if VERSION not in versions and (done := standing_in(entries)):
+            self.put(Entry(key, "standing", dict(done)))
+        found = self._entries[key].data if key in self._entries else {}
+        self._inherited -= found.keys()
+        return found
+
     def catch_up(self) -> None:
         for entry in self._redis.entries():
             self.absorb(entry)
@@ -86,7 +101,7 @@ class LiveRun:
         """The time during which the run had a driver, without the gaps before each resume."""
         with self._lock:
             entries = sorted(self._entries.values(), key=lambda entry: entry.at)
-        spans = pairwise(entries)
+        spans = pairwise(entry for entry in entries if entry.kind != "standing")
         return sum(later.at - earlier.at for earlier, later in spans if later.kind != "driving")
 
     def absorb(self, entry: Entry) -> None:

@@ -6,20 +6,15 @@ from typing import Any
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunSpec
 from qitos.core.errors import UsageError
+from qitos.core.prompts import check_overrides
 from qitos.core.tool import as_tool
 from qitos.engine.budget import RuntimeBudget
+from qitos.engine.building import build_method, parameters
 from qitos.engine.engine import Engine, Handover
 from qitos.engine.routing import NO_MODEL, Router
 from qitos.kit.mcp import McpSpecialist
 from qitos.kit.specialists.team import default_team
-from qitos.recipes.methods import (
-    DEFAULT_METHOD,
-    METHODS,
-    build_method,
-    built_in_catalog,
-    method_name,
-    parameters,
-)
+from qitos.recipes.methods import DEFAULT_METHOD, METHODS, built_in_catalog, method_name
 
 
 @dataclass(frozen=True)
@@ -36,6 +31,7 @@ def plan_run(spec: RunSpec, local: LocalSetup, needs_model: bool = True) -> Plan
             "This run's agent was an object in a Python program. To resume it, call "
             "run(..., cluster=..., run_id=...) in that program again."
         )
+    check_overrides(spec.options.prompts)
     models = local.keyring.router(spec.model, spec.roles) if spec.model else local.models
     if models.default is None and needs_model:
         raise UsageError(NO_MODEL)

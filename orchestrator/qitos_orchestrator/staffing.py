@@ -27,6 +27,11 @@ class Staffing:
             self._seen[lane] = time.monotonic(), workers
         return workers
 
+    def can_search(self) -> bool | None:
+        """Whether every worker that says so has a search provider. None if none says."""
+        said = [one.about["search"] for one in self._workers("model") if "search" in one.about]
+        return all(said) if said else None
+
     def warn_if_unserved(self, run: LiveRun, lane: str) -> bool:
         if self._workers(lane):
             return False

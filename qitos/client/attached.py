@@ -17,10 +17,13 @@ from qitos.cluster.records import RunRecord, RunSpec
 from qitos.cluster.runs import read_run
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.host import HostSettings
+from qitos.core.options import RunOptions
 from qitos.engine.engine import Engine, EngineResult
+from qitos.engine.inline import inline_runtime
 from qitos.engine.inputs import Files, gather
 from qitos.engine.journal import MemoryBlobs
 from qitos.engine.workspace import Workspace
+from qitos.kit.environment import prepare_environment
 from qitos.recipes.methods import built_in_catalog
 from qitos_orchestrator.driver import Assignment, Driver
 from qitos_orchestrator.history import History, default_home
@@ -65,9 +68,16 @@ def run_engine(
     files: Files | None,
     run_id: str | None,
     host: HostSettings | None,
+    options: RunOptions,
     state_options: dict[str, Any],
 ) -> EngineResult[StateT]:
     """A `run_id` that exists is resumed: the journal answers every call that it holds."""
+    if cluster is None:  # The engine cannot prepare an environment: the sandbox is above it.
+        with inline_runtime(
+            files=files, host=host, budget=engine.budget, run_id=run_id, options=options
+        ) as root:
+            prepare_environment(root)
+            return engine.run_in(root, task, **state_options)
     address, agent, inputs = Address.of(cluster), engine.agent, gather(files)
     local: LocalSetup = getattr(cluster, "local", None) or LocalSetup(built_in_catalog())
     models = local.models.overlaid(agent.llm, agent.roles)
@@ -75,7 +85,12 @@ def run_engine(
         for model in models.all():
             portable_spec(model)
     spec = RunSpec(
-        task=task, method=agent.name, in_python=True, budget=engine.budget, files=inputs.digest
+        task=task,
+        method=agent.name,
+        in_python=True,
+        budget=engine.budget,
+        options=options,
+        files=inputs.digest,
     )
     record = RunRecord.new(spec, run_id)
     with _shared_driver(address, getattr(cluster, "home", None) or default_home()) as driver:

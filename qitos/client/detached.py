@@ -14,11 +14,14 @@ from qitos.cluster.records import RunRecord, RunSpec, Status
 from qitos.cluster.runs import UnknownRun, cancel_run, read_run, submit_run
 from qitos.core.errors import UsageError
 from qitos.core.model import Model
+from qitos.core.options import RunOptions
+from qitos.core.prompts import check_overrides
 from qitos.core.usage import Usage
 from qitos.engine.budget import RuntimeBudget
+from qitos.engine.building import build_method
 from qitos.engine.inputs import Files, check_task, gather
 from qitos.engine.workspace import Workspace
-from qitos.recipes.methods import DEFAULT_METHOD, METHODS, build_method, method_name
+from qitos.recipes.methods import DEFAULT_METHOD, METHODS, method_name
 
 _POLL_SECONDS = 0.05
 
@@ -107,6 +110,7 @@ def _check_settings(method: str, settings: dict[str, Any]) -> None:
         team = settings.pop("specialists", [])
         if not isinstance(team, list | tuple) or not all(isinstance(one, str) for one in team):
             raise UsageError('specialists must be a list of names, such as ["coder"].')
+        settings = {key: value for key, value in settings.items() if "." not in key}
     build_method(METHODS[method], settings, {})
 
 
@@ -128,12 +132,14 @@ class Client:
         settings: Mapping[str, Any] | None = None,
         model: Model | None = None,
         budget: RuntimeBudget | None = None,
+        options: RunOptions | None = None,
     ) -> RunHandle:
         """Without a `model`, the orchestrator's serves. An id used before returns that run.
 
         `agent` is the name of one in the orchestrators' apps, and takes the place of `method`.
         """
         check_task(task)
+        check_overrides(options.prompts if options else {})
         if agent is None:
             method = method_name(method)
             _check_settings(method, dict(settings or {}))
@@ -147,6 +153,7 @@ class Client:
             settings=dict(settings or {}),
             model=portable_spec(model) if model else None,
             budget=budget or RuntimeBudget(),
+            options=options or RunOptions(),
             files=inputs.digest,
         )
         return RunHandle(

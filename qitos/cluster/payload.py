@@ -9,6 +9,7 @@ from qitos.cluster.keyring import Keyring
 from qitos.core import jsontext
 from qitos.core.errors import JobRefused, UsageError
 from qitos.core.model import Model, ModelSpec
+from qitos.core.options import RunOptions
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.journal import FORMAT_VERSION
 from qitos.engine.review import Topic
@@ -17,6 +18,8 @@ from qitos.engine.session import Session, Ticket
 
 # On fakeredis the workers are threads of this process, so any model can serve them as it is.
 _local_models: WeakValueDictionary[int, Model] = WeakValueDictionary()
+_ADDED: dict[str, Any] = {"review": [], "options": {}, "inputs": "", "standing": {}}
+"""What a job of version 1 may lack."""
 
 
 def describe_models(models: Router, in_process: bool) -> dict[str, Any]:
@@ -55,14 +58,16 @@ def job_payload(session: Session, ticket: Ticket, in_process: bool) -> dict[str,
         "budget": vars(session.budget),
         "bulk": session.patient,
         "review": session.review,
+        "options": session.options.model_dump(exclude_defaults=True),
+        "inputs": session.inputs,
     }
 
 
 def check_payload(payload: Any) -> None:
     version = payload.get("version") if isinstance(payload, dict) else None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise JobRefused(
-            f"The job has format version {version}, and this worker reads version "
+            f"The job has format version {version}, and this worker reads up to version "
             f"{FORMAT_VERSION}. Run the same qitos release on all hosts."
         )
 
@@ -75,10 +80,13 @@ class ReceivedJob:
     budget: RuntimeBudget
     bulk: bool
     review: list[Topic]
+    options: RunOptions
+    inputs: str
 
 
 def read_job(payload: dict[str, Any], keyring: Keyring) -> ReceivedJob:
     check_payload(payload)
+    payload = _ADDED | payload
     try:
         described = payload["models"]
         roles = {
@@ -88,8 +96,16 @@ def read_job(payload: dict[str, Any], keyring: Keyring) -> ReceivedJob:
         fields = {name: payload[name] for name in Ticket.__dataclass_fields__}
         fields["models"] = Router(_model(described["default"], keyring), roles)
         budget = RuntimeBudget(**payload["budget"])
-        run, review = (payload["run"], payload["nonce"]), payload.get("review", [])
-        return ReceivedJob(*run, Ticket(**fields), budget, payload["bulk"], review)
+        return ReceivedJob(
+            payload["run"],
+            payload["nonce"],
+            Ticket(**fields),
+            budget,
+            payload["bulk"],
+            payload["review"],
+            RunOptions(**payload["options"]),
+            payload["inputs"],
+        )
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise JobRefused(f"The job is malformed: {type(error).__name__}: {error}") from None
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from qitos.core import jsontext
 from qitos.core.errors import UsageError
 from qitos.core.model import ModelSpec
+from qitos.core.options import RunOptions
 from qitos.core.usage import Usage
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.inline import new_run_id
@@ -41,6 +42,7 @@ class RunSpec(_Stored):
     model: ModelSpec | None = None
     roles: dict[str, list[ModelSpec]] = {}
     budget: RuntimeBudget = RuntimeBudget()
+    options: RunOptions = RunOptions()
     files: str = ""
     review: list[Topic] = []
     fork: "Fork | None" = None
@@ -97,7 +99,7 @@ class RunRecord(_Stored):
     def decode(encoded: str | bytes) -> "RunRecord":
         stored = jsontext.loads(encoded)
         check_version(stored.get("version"), f"The run {stored.get('run_id')}")
-        return RunRecord.model_validate(stored)
+        return RunRecord.model_validate(stored | {"version": FORMAT_VERSION})
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -9,7 +9,14 @@ from typing import Any
 from pydantic import BaseModel, Field, field_validator
 
 from qitos.cluster.address import Address
-from qitos.commands.config_file import parse_assignment, read_config, refuse_unknown, section
+from qitos.commands.config_file import (
+    dotted,
+    parse_assignment,
+    read_config,
+    refuse_unknown,
+    section,
+    spelled,
+)
 from qitos.commands.flags import Flags
 from qitos.commands.model_config import (
     LIMITS,
@@ -21,8 +28,10 @@ from qitos.commands.model_config import (
 from qitos.core.errors import UsageError
 from qitos.core.host import SERVER_NAME, HostSettings, McpServer, SandboxSettings, WebSettings
 from qitos.core.model import ModelSpec
+from qitos.core.options import RunOptions
 from qitos.engine.budget import RuntimeBudget
 from qitos.hosting.settings import ProcessSettings
+from qitos.kit.specialists.team import BUILT_IN
 from qitos.recipes.methods import all_parameters, built_in_catalog
 
 _ENVIRONMENT = {
@@ -130,15 +139,22 @@ class Config:
         self.choices = validated(
             Choices, {key: layered[key] for key in known & layered.keys()}, "the settings"
         )
-        self.file_parameters = {key: file[key] for key in file if key not in {*known, *_SECTIONS}}
+        members = {*BUILT_IN, "tool_user", *map(spelled, self.choices.specialists)}
+        members |= section(file.get("mcp_servers"), "mcp_servers").keys()
+        self.file_parameters = dotted(
+            {key: file[key] for key in file if key not in {*known, *_SECTIONS}}, members
+        )
         self.set_parameters = {
             key: value
             for key, value in self._assigned.items()
             if key not in known and key.partition(".")[0] not in _SECTIONS
         }
         if not self.choices.agent and not self.choices.critics:  # A user's own may take any key.
-            keys = {*known, *_SECTIONS, *all_parameters()}
-            refuse_unknown(self.file_parameters, keys, str(self.path))
+            keys = {*known, *_SECTIONS, *all_parameters(), *RunOptions.model_fields}
+            if self.choices.apps:  # They may offer further specialists.
+                members |= {key.partition(".")[0] for key in self.file_parameters if "." in key}
+            ours = [key for key in self.file_parameters if key.partition(".")[0] not in members]
+            refuse_unknown(ours, keys, str(self.path))
 
         self.model_choice = _endpoint_in(preset) | self._dotted("model") | _endpoint_in(flags)
         self.models = read_models(file, self.model_choice)
@@ -194,6 +210,16 @@ class Config:
             web=validated(WebSettings, web, "web"),
             mcp_servers=_mcp_servers(self._file.get("mcp_servers")),
         )
+
+    def worker_host(self) -> HostSettings:
+        """A cluster's worker serves other people's runs, so it allows only what it is told to."""
+        host, flags = self.host(), self.flags
+        own = {
+            "slots": flags.get("sandbox_slots", host.sandbox.slots),
+            "allow_setup": bool(flags.get("allow_setup") or host.sandbox.allow_setup),
+            "allow_images": (*(host.sandbox.allow_images or ()), *flags.get("allow_image", [])),
+        }
+        return host.model_copy(update={"sandbox": host.sandbox.model_copy(update=own)})
 
     def process(self, **fields: Any) -> ProcessSettings:
         """What this host brings to a cluster."""

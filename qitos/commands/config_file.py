@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,13 +53,13 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_config(path: str, only: Iterable[str] | None = None) -> dict[str, Any]:
-    """With `only`, variables that the other keys use need not be set."""
+def read_yaml(path: str, flag: str) -> dict[str, Any]:
+    """The file that `--<flag>` names."""
     try:
         loaded = yaml.load(Path(os.path.expanduser(path)).read_bytes(), _Loader)
     except OSError as error:
         raise UsageError(
-            f"Cannot read the config {path}: {error.strerror}. Check --config."
+            f"Cannot read the {flag} {path}: {error.strerror}. Check --{flag}."
         ) from None
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -70,7 +70,23 @@ def read_config(path: str, only: Iterable[str] | None = None) -> dict[str, Any]:
     except (yaml.YAMLError, ValueError) as error:
         problem = str(error).splitlines()[0]
         raise UsageError(f"{path} is not valid YAML: {problem}. Save it as UTF-8.") from None
-    settings = section(loaded, path)
+    return section(loaded, path)
+
+
+def dotted(given: Mapping[str, Any], groups: Container[str] | None = None) -> dict[str, Any]:
+    """`a: {b: 1}` as `a.b: 1`, for all keys or those in `groups`."""
+    flat: dict[str, Any] = {}
+    for key, value in given.items():
+        if isinstance(value, Mapping) and (groups is None or key in groups):
+            flat |= {f"{key}.{name}": one for name, one in section(value, key).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def read_config(path: str, only: Iterable[str] | None = None) -> dict[str, Any]:
+    """With `only`, variables that the other keys use need not be set."""
+    settings = read_yaml(path, "config")
     if settings.pop("version", CONFIG_VERSION) != CONFIG_VERSION:
         raise UsageError(f"{path} is not of config version {CONFIG_VERSION}. Upgrade qitos.")
     try:

@@ -40,6 +40,7 @@ _SCORERS = "exact, includes, number, choice, code, judge or module:function."
 @flags.as_json
 @flags.cluster
 @flags.budgets
+@flags.run_options
 @flags.limits
 @flags.host
 @flags.embedded

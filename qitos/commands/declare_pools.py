@@ -81,6 +81,8 @@ _monitoring = flags.group(
 @flags.endpoint
 @flags.host
 @option("--sandbox-slots", "N", "Programs at once on this host. Default: one per CPU.", type=COUNT)
+@click.option("--allow-setup", is_flag=True, help="Carry out runs' --setup, with the network.")
+@option("--allow-image", "PATTERN", "Images that runs may name, such as python:*.", multiple=True)
 @_monitoring
 def worker(**given: Any) -> None:
     """Serve jobs with a supervised pool of processes."""

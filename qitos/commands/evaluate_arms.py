@@ -1,5 +1,6 @@
 """Methods times models: each arm is configured as `qitos orchestrate` would configure a run."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,17 +8,21 @@ from qitos.cluster.local import LocalSetup
 from qitos.commands.config import Choices, Config
 from qitos.commands.config_file import parse_assignment, refuse_unknown, section, spelled
 from qitos.commands.evaluate_options import Request
+from qitos.commands.run_options import is_option, layered
 from qitos.commands.specs import new_spec
 from qitos.core.agent import is_agent
 from qitos.core.errors import UsageError
 from qitos.core.model import ModelSpec
+from qitos.core.options import RunOptions
+from qitos.engine.building import parameters
 from qitos.engine.catalog import load
 from qitos.hosting.settings import ProcessSettings
-from qitos.recipes.methods import METHODS, method_name, method_parameters, parameters
+from qitos.kit.specialists.team import BUILT_IN
+from qitos.recipes.methods import METHODS, method_name, method_parameters
 from qitos_orchestrator.evaluation.arms import Arm
 from qitos_orchestrator.evaluation.graders import JUDGE_ROLE
 
-_SECTIONS = ("model", "sandbox", "web")
+_SECTIONS = ("model", "sandbox", "web", "sizes")
 
 
 @dataclass
@@ -37,12 +42,18 @@ class _Entry:
         if (
             key in Choices.model_fields.keys() - {"specialists"}
             or key.partition(".")[0] in _SECTIONS
+            or is_option(key)
         ):
             return True
+        if "." in key:  # For one of its specialists.
+            key = "specialists"
+        return key in self.parameters()
+
+    def parameters(self) -> Collection[str]:
         if self.kind == "method":
-            return key in method_parameters(self.code)
+            return method_parameters(self.code)
         code = load(self.code)
-        return isinstance(code, type) and key in parameters(code)
+        return parameters(code) if isinstance(code, type) else ()
 
 
 def _entry(given: Any) -> _Entry:
@@ -58,7 +69,10 @@ def _entry(given: Any) -> _Entry:
     entry = _Entry(str(label or method_name(code)), "method", method_name(code), own)
     if "critics" not in own:
         known = {*Choices.model_fields, *method_parameters(entry.code), "model", "roles"}
-        refuse_unknown(own, known, f"the settings of {entry.name}")
+        known |= {*RunOptions.model_fields, *(BUILT_IN if entry.accepts("specialists") else ())}
+        refuse_unknown(
+            [key.partition(".")[0] for key in own], known, f"the settings of {entry.name}"
+        )
     return entry
 
 
@@ -95,12 +109,12 @@ def _assignments(entry: _Entry, entries: list[_Entry], texts: list[str]) -> list
     for text in texts:
         key = parse_assignment(text)[0]
         scope, dot, _ = key.partition(".")
-        if dot and scope not in _SECTIONS:
-            if not any(one.answers_to(scope) for one in entries):
-                names = ", ".join(one.name for one in entries)
-                raise UsageError(f"--set {key} names no arm of this evaluation. It has: {names}.")
+        if dot and scope not in _SECTIONS and any(one.answers_to(scope) for one in entries):
             if entry.answers_to(scope):
                 own.append(text.partition(".")[2])
+        elif dot and not any(one.accepts(key) for one in entries):
+            names = ", ".join(one.name for one in entries)
+            raise UsageError(f"--set {key} names no arm of this evaluation. It has: {names}.")
         # A key that no arm takes goes to all, and is refused with their parameters.
         elif entry.accepts(key) or not any(one.accepts(key) for one in entries):
             shared.append(text)
@@ -150,6 +164,11 @@ class Lineup:
             spec = new_spec(config, processes[name], local, "")
             roles = {role: one for role, one in spec.roles.items() if not role.startswith("eval")}
             self.arms.append(Arm(name, spec.model_copy(update={"roles": roles})))
+        # Like the judge, they are the same for all arms, and so untouched by the settings of any.
+        shared = dict(map(parse_assignment, request.flags.get("set", [])))
+        theirs = {key for one in entries if one.kind == "agent" for key in one.parameters()}
+        layers = [{key: one[key] for key in one.keys() - theirs} for one in (request.file, shared)]
+        self.scoring_options = layered(RunOptions(), *layers, request.flags)
         self.judge: ModelSpec | None = judging.model if judging else None
         if judging and not request.options.judge_model:
             served = judging.roles.get(JUDGE_ROLE) or judging.roles.get("eval")

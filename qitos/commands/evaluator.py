@@ -148,8 +148,8 @@ class Evaluator(ExitStack):
                 evaluation.save_design()
                 evaluation.folder.register(history.home, manifest)
                 scoring = (evaluation.design.scorer, lineup.judge)
-                cancel, is_new = CancelToken(), evaluation.is_new
-                yield Sampler(driver, lineup.local, *scoring, cancel, watch, is_new), width
+                cancel, is_new, options = CancelToken(), evaluation.is_new, lineup.scoring_options
+                yield Sampler(driver, lineup.local, *scoring, cancel, watch, is_new, options), width
 
     def work(self, watch: Watch | None = None) -> None:
         """However it ends, the folder's summary and report are those of its rows."""

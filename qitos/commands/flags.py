@@ -61,7 +61,7 @@ def budgets(command: F) -> F:
         option("--token-budget", "N", "Tokens for the run.", type=COUNT),
         option("--cost-budget", "AMOUNT", "Cost for the run. Needs prices.", type=AMOUNT),
         option("--time-budget", "SECONDS", "Time for the run.", type=AMOUNT),
-        option("--set", "KEY=VALUE", "A parameter of the method, or model.KEY.", multiple=True),
+        option("--set", "KEY=VALUE", "A parameter, model.KEY or SPECIALIST.KEY.", multiple=True),
     )(command)
 
 
@@ -69,6 +69,15 @@ def method_code(command: F) -> F:
     return group(
         option("--tool tools", "MODULE:FUNCTION", "Give the method a tool.", multiple=True),
         option("--verify", "CHECK", "A command or module:function that judges answers."),
+    )(command)
+
+
+def run_options(command: F) -> F:
+    return group(
+        option("--setup", "COMMAND", "Prepares the environment for code, with the network."),
+        option("--image", "NAME", "Run code in this container image."),
+        option("--profile", "NAME", "default, or small for a very small model."),
+        option("--prompts", "FILE", "Your own prompts. `qitos prompts` prints the built-in ones."),
     )(command)
 
 
@@ -112,4 +121,4 @@ def out(command: F) -> F:
 
 def driving(command: F) -> F:
     """For each command that drives one run in the foreground."""
-    return group(as_json, endpoint, cluster, budgets, limits, host, embedded)(command)
+    return group(as_json, endpoint, cluster, budgets, run_options, limits, host, embedded)(command)

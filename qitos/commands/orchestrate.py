@@ -131,7 +131,7 @@ def _set_up_again(
     process = config.process(folder=origin["folder"])
     with redirect_stdout(sys.stderr):
         local = process.local()
-        record = record_for(overridden(found.record.spec, flags, config))
+        record = record_for(overridden(found.record.spec, flags, config, local))
         plan = plan_run(record.spec, local)
     cluster = {"cluster": found.link and str(found.link.address)}
     return Assignment(record, local, None, plan, origin_of(config, process) | cluster), process

@@ -96,10 +96,7 @@ def _settings(config: Config, lanes: tuple[str, ...]) -> ProcessSettings:
         json_logs=flags["log_format"] == "json",
         among_hosts=True,
     )
-    if "sandbox_slots" not in flags:
-        return settings
-    sandbox = settings.host.sandbox.model_copy(update={"slots": flags["sandbox_slots"]})
-    return settings.changed(host=settings.host.model_copy(update={"sandbox": sandbox}))
+    return settings.changed(host=config.worker_host())
 
 
 def _check_host(settings: ProcessSettings) -> None:

@@ -7,14 +7,17 @@ from typing import Any
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunSpec
 from qitos.commands.config import Config
-from qitos.commands.config_file import refuse_unknown
+from qitos.commands.config_file import refuse_unknown, spelled
 from qitos.commands.flags import Flags
 from qitos.commands.model_config import ROLES, validated
 from qitos.commands.progress import say
+from qitos.commands.run_options import is_option, layered
 from qitos.core.agent import is_agent
 from qitos.core.errors import UsageError
 from qitos.core.host import HostSettings
 from qitos.core.model import OPENAI_URL, ModelSpec
+from qitos.core.options import RunOptions
+from qitos.engine.building import parameters
 from qitos.engine.catalog import Catalog, load
 from qitos.engine.critic import Critic
 from qitos.hosting.settings import ProcessSettings
@@ -22,7 +25,7 @@ from qitos.kit.judging import require_program
 from qitos.kit.mcp.settings import require_usable
 from qitos.kit.sandbox import Sandbox, SandboxUnavailable, open_sandbox
 from qitos.kit.specialists.team import default_team
-from qitos.recipes.methods import DEFAULT_METHOD, method_name, method_parameters, parameters
+from qitos.recipes.methods import DEFAULT_METHOD, method_name, method_parameters
 
 
 def _named(target: str, flag: str, fits: Any, local: LocalSetup) -> str:
@@ -42,15 +45,12 @@ def new_spec(config: Config, process: ProcessSettings, local: LocalSetup, task: 
     method = local.catalog[agent].name if agent else method_name(choices.method or DEFAULT_METHOD)
     tools = [_named(target, "--tool", callable, local) for target in choices.tools]
     critics = [_named(target, "--critic", _is_critic, local) for target in choices.critics]
-    from_file = config.file_parameters
     specialists: list[str] = []
     if agent:
         code = local.catalog[agent]
         accepted = frozenset(parameters(code) if isinstance(code, type) else ())
     else:
         accepted = method_parameters(method)
-        if not critics:  # One file may serve several methods.
-            from_file = {key: value for key, value in from_file.items() if key in accepted}
     if "specialists" not in accepted:
         if any(text.startswith("specialists=") for text in config.flags.get("set", [])):
             raise UsageError(f"The method {method} has no specialists.")
@@ -60,10 +60,17 @@ def new_spec(config: Config, process: ProcessSettings, local: LocalSetup, task: 
             tools = list(dict.fromkeys(tools + loose_tools))
         if not config.address:
             _check_host(local.host, specialists)
+    own = [local.catalog[name] for name in filter(None, [agent, *critics])]
+    options, from_file, assigned = _split(config, RunOptions(), own)
+    if not own:  # One file may serve several methods.
+        taken = {*accepted, *map(spelled, specialists)}
+        from_file = {key: one for key, one in from_file.items() if key.partition(".")[0] in taken}
     _check_models(config, process)
     function = config.verify_function
     if choices.verify and not function and not config.address:
-        require_program(require_sandbox(local.host, "The verifier"), choices.verify)
+        sandbox = require_sandbox(local.host, "The verifier") if not options.image else None
+        if sandbox and not options.setup:  # Otherwise the environment is yet to be made.
+            require_program(sandbox, choices.verify)
     return RunSpec(
         task=task,
         method=method,
@@ -73,11 +80,27 @@ def new_spec(config: Config, process: ProcessSettings, local: LocalSetup, task: 
         tools=tools,
         verify_command=None if function else choices.verify,
         verify_function=function and _named(function, "--verify", callable, local),
-        settings=from_file | config.set_parameters,
+        settings=from_file | assigned,
+        options=options,
         model=process.model,
         roles=process.roles,
         budget=config.budget(),
     )
+
+
+def _split(
+    config: Config, base: RunOptions, own: list[Any]
+) -> tuple[RunOptions, dict[str, Any], dict[str, Any]]:
+    """The run's options, and the method's parameters from the file and from `--set`.
+
+    A key that a class of the user's `own` takes is its parameter, even if an option has that name.
+    """
+    theirs = {name for code in own if isinstance(code, type) for name in parameters(code)}
+    ours, rest = [], []
+    for given in (config.file_parameters, config.set_parameters):
+        ours.append({key: given[key] for key in given if is_option(key) and key not in theirs})
+        rest.append({key: given[key] for key in given if key not in ours[-1]})
+    return layered(base, *ours, config.flags), rest[0], rest[1]
 
 
 def _check_models(config: Config, process: ProcessSettings) -> None:
@@ -118,7 +141,7 @@ def _team(config: Config, local: LocalSetup) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys(chosen or everyone)), tools
 
 
-def overridden(spec: RunSpec, flags: Flags, whole: Config) -> RunSpec:
+def overridden(spec: RunSpec, flags: Flags, whole: Config, local: LocalSetup) -> RunSpec:
     """A stored spec under the flags of `resume`. `whole` also knows the run's config file."""
     config = Config(flags, environment={})
     choice = dict(config.model_choice)
@@ -136,12 +159,15 @@ def overridden(spec: RunSpec, flags: Flags, whole: Config) -> RunSpec:
         url = model.base_url if model and one.base_url == moved else one.base_url
         return config.limited(one.model_copy(update={"base_url": url}))
 
+    own = [local.catalog[name] for name in filter(None, [spec.agent, *spec.critics])]
+    options, _, assigned = _split(config, spec.options, own)
     return spec.model_copy(
         update={
+            "options": options,
             "model": model,
             "roles": {role: list(map(following, specs)) for role, specs in roles.items()},
             "budget": config.budget(spec.budget),
-            "settings": spec.settings | config.set_parameters,
+            "settings": spec.settings | assigned,
         }
     )
 

@@ -6,6 +6,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 ActionT = TypeVar("ActionT")
 Mode = Literal["act", "final", "wait"]
+BLOCKED = "qitos.blocked"
+"""In a final decision's `meta`: why the task cannot be done. The run ends `incomplete`."""
 
 
 @dataclass

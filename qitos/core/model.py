@@ -136,7 +136,7 @@ class Model(ABC):
 
     def __call__(self, messages: list[Message]) -> str:
         """The reply's text. During a run the call is journaled like any other."""
-        from qitos.engine.runtime import active_runtime
+        from qitos.engine.active import active_runtime
 
         request = ModelRequest("direct", messages)
         if current := active_runtime():

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 
 class Sizes(BaseModel):
@@ -18,9 +18,11 @@ class Sizes(BaseModel):
     """Of the workspace's tree."""
     files: int = Field(default=100_000, ge=0)
     """Of all files together, for a method that has no tools to read them."""
+    check: int = Field(default=4000, ge=200)
+    """Of what a check says of the untouched files."""
 
 
-_SMALL_SIZES = Sizes(page=4000, result=16_000, tree=1000, files=16_000)
+_SMALL_SIZES = Sizes(page=4000, result=16_000, tree=1000, files=16_000, check=1000)
 
 
 class RunOptions(BaseModel):
@@ -37,7 +39,26 @@ class RunOptions(BaseModel):
     sizes: dict[str, int] = {}
     """Those fields of `Sizes` that replace the profile's."""
 
+    @field_validator("sizes")
+    @classmethod
+    def _within_bounds(cls, sizes: dict[str, int]) -> dict[str, int]:
+        Sizes.model_validate(sizes)
+        return sizes
+
+    @property
+    def has_environment(self) -> bool:
+        return bool(self.setup or self.image)
+
+    @property
+    def small(self) -> bool:
+        return self.profile == "small"
+
+    @property
+    def turns(self) -> int:
+        """How many turns an agent with tools has, unless it is given a number."""
+        return 10 if self.small else 50
+
     @property
     def shown(self) -> Sizes:
-        base = _SMALL_SIZES if self.profile == "small" else Sizes()
+        base = _SMALL_SIZES if self.small else Sizes()
         return base.model_copy(update=self.sizes)

@@ -13,6 +13,7 @@ from qitos.core.model import CallControl, Gate, Message, Model, ModelRequest, Re
 from qitos.core.prompts import Prompts
 from qitos.core.text import plain_answer, shorten
 from qitos.core.usage import Usage
+from qitos.engine.active import activated
 from qitos.engine.journal import Entry, fingerprint
 from qitos.engine.scope import Scope
 
@@ -77,7 +78,7 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
     session = scope.session
     # The model is no part of the key, so a run resumed on another model keeps what it paid for.
     given = [request.role, request.messages, request.schema, request.tools, request.temperature]
-    key = f"{path}#{fingerprint(given)}"
+    key = scope.key_for(path, f"call {request.role}", fingerprint(given))
 
     def report(kind: str, message: str) -> None:
         # Every retry is an event of its own; a warning is given once in a run.
@@ -95,7 +96,8 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
         if gate and session.budget.limits_spending:
             gate = _LingeringGate(gate, until_journaled)
         control = CallControl(session.cancel, gate, before_send, report, session.patient)
-        reply = model.complete(replace(request, request_id=request_id), control)
+        with activated(None):  # An llm that wraps another must not journal that call again.
+            reply = model.complete(replace(request, request_id=request_id), control)
         return {
             "role": request.role,
             "model": model.spec.model if model.spec else None,

@@ -13,15 +13,28 @@ from qitos.core.model import Message, ModelRequest, Reply
 from qitos.core.parser import ReActTextParser
 from qitos.core.text import as_text, shorten, without_thinking
 from qitos.core.tool import ToolRegistry
+from qitos.engine.active import active_options
 from qitos.engine.asking import PROMPTS
 from qitos.engine.runtime import runtime
-
-MAX_OBSERVATION_CHARACTERS = 16_000
 
 
 def shown(result: Any) -> str:
     """An action's result as a prompt carries it."""
-    return shorten(as_text(result), MAX_OBSERVATION_CHARACTERS) or "(empty)"
+    text, limit = as_text(result), active_options().shown.result
+    if len(text) > limit:
+        return f"{shorten(text, limit)}\n{PROMPTS.render('cut', limit=limit)}"
+    return text or "(empty)"
+
+
+def _calls_natively(role: str, tools: ToolRegistry) -> bool:
+    spec = runtime().models.pick(role).spec
+    return bool(tools) and spec is not None and spec.native_tools
+
+
+def protocol(role: str, tools: ToolRegistry) -> str:
+    """Tells the model its tools, how to call them, and how to end."""
+    name = "native_tools" if _calls_natively(role, tools) else "tools" if tools else "no_tools"
+    return PROMPTS.render(name, tools=tools)
 
 
 def next_decision(
@@ -34,11 +47,9 @@ def next_decision(
 ) -> tuple[Decision[Any], Message]:
     """Ask the model what to do. Returns its decision, and its turn as history should keep it."""
     parser = parser or ReActTextParser()
-    spec = runtime().models.pick(role).spec
-    native = bool(tools) and spec is not None and spec.native_tools
+    native = _calls_natively(role, tools)
     if isinstance(parser, ReActTextParser):
-        protocol = "native_tools" if native else "tools" if tools else "no_tools"
-        system = "\n\n".join(filter(None, [system, PROMPTS.render(protocol, tools=tools)]))
+        system = "\n\n".join(filter(None, [system, protocol(role, tools)]))
     opening = [{"role": "system", "content": system}] if system else []
     request = ModelRequest(
         role,
@@ -111,7 +122,7 @@ def _user(text: str) -> Message:
 class Conversation:
     """One run's turns with its model."""
 
-    def __init__(self, history: History, policy: HistoryPolicy) -> None:
+    def __init__(self, history: History, policy: HistoryPolicy | None) -> None:
         self._history = history
         self._policy = policy
         self._unanswered: list[dict[str, Any]] = []
@@ -148,7 +159,6 @@ class Conversation:
                 self._history.append({"role": "tool", "tool_call_id": call["id"], "content": text})
             self._unanswered = []
         elif texts:
-            # A small model that has its answer tends to ask for it again, until its steps run out.
             latest = PROMPTS.render("observation", results=texts, repeated=texts == self._last)
             self._last = texts
             self._observed = "\n".join(filter(None, [self._observed, latest]))

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal, TypeVar
 
 from qitos.core.agent import AgentModule
-from qitos.core.decision import Action, Decision
+from qitos.core.decision import BLOCKED, Action, Decision
 from qitos.core.errors import BudgetExceeded, TruncatedReply, UsageError
 from qitos.core.history import History, HistoryPolicy
 from qitos.core.host import HostSettings
 from qitos.core.memory import MemoryRecord
+from qitos.core.options import RunOptions
+from qitos.core.prompts import check_overrides
 from qitos.core.state import StateSchema
 from qitos.core.tool import ToolRegistry
 from qitos.core.usage import Usage
@@ -64,7 +66,7 @@ class Engine(Generic[StateT]):
         self.agent = agent
         self.budget = budget or RuntimeBudget()
         self.critics = list(critics or agent.default_critics())
-        self.history_policy = history_policy or HistoryPolicy()
+        self.history_policy = history_policy
         self._handovers: list[Handover] = []
 
     def handing_over(self, handover: "Handover") -> "Engine[StateT]":
@@ -89,25 +91,33 @@ class Engine(Generic[StateT]):
     ) -> EngineResult[StateT]:
         """Run here, or with jobs on `cluster`: a Redis URL or a `FakeCluster`.
 
+        `options=RunOptions(...)` is the run's. Other keywords go to the agent's `init_state`.
         Called from inside another run, this is a part of that run and shares its files.
         """
         check_task(task)
-        if cluster is not None:
+        ours = isinstance(state_options.get("options"), RunOptions)
+        options: RunOptions = state_options.pop("options") if ours else RunOptions()
+        check_overrides(options.prompts)
+        outer = active_runtime()
+        if cluster is not None or (options.has_environment and not outer):
             from qitos.client import run_engine
 
-            return run_engine(self, task, cluster, files, run_id, host, state_options)
-        if outer := active_runtime():
-            if files or run_id or host or self.budget.limits_spending or self.budget.max_seconds:
+            return run_engine(self, task, cluster, files, run_id, host, options, state_options)
+        if outer:
+            limited = self.budget.limits_spending or self.budget.max_seconds
+            if files or run_id or host or ours or limited:
                 raise UsageError(
-                    "A run inside another has the outer run's files, host, run_id and budget, "
-                    "apart from max_steps. Give these to the outer run."
+                    "A run inside another has the outer run's files, host, options, run_id and "
+                    "budget, apart from max_steps. Give these to the outer run."
                 )
-            inner = Runtime(outer.session, outer.models, outer.files, outer.next_path())
+            inner = outer.inner(outer.next_path())
             result = self.run_in(inner, task, **state_options)
             inner.confirm_failures()
             outer.files = inner.files
             return result
-        with inline_runtime(files=files, host=host, budget=self.budget, run_id=run_id) as root:
+        with inline_runtime(
+            files=files, host=host, budget=self.budget, run_id=run_id, options=options
+        ) as root:
             return self.run_in(root, task, **state_options)
 
     def run_in(self, runtime: Runtime, task: str, **state_options: Any) -> EngineResult[StateT]:
@@ -149,7 +159,8 @@ class _Run(Generic[StateT]):
     @property
     def tools(self) -> ToolRegistry:
         """Looked up at each use, since any hook may give the agent other tools."""
-        return getattr(self.agent, "tool_registry", None) or ToolRegistry()
+        tools: ToolRegistry | None = getattr(self.agent, "tool_registry", None)
+        return ToolRegistry() if tools is None else tools
 
     def to_the_end(self) -> EngineResult[StateT]:
         try:
@@ -178,8 +189,7 @@ class _Run(Generic[StateT]):
         # Where the two agents would begin differently, the state holds a parameter that changed.
         beginnings: list[Any] = []
         for agent in (old, self.agent):
-            aside = Runtime(self.runtime.session, self.runtime.models, self.runtime.files, "0")
-            with activated(aside):
+            with activated(self.runtime.inner("0.0")):
                 state = agent.init_state(self.task)
                 beginnings.append(getattr(state, "__dict__", state))
         before, after = beginnings
@@ -233,6 +243,8 @@ class _Run(Generic[StateT]):
             hooks.mirror(self.state, final_result=None)
             self.observation["instruction"] = verdict.instruction_patch
             return None
+        if is_final and BLOCKED in decision.meta:
+            return self._end("blocked", complete=False, answered=True)
         stopped = verdict is not None and verdict.action == "stop"
         if verdict and stopped and verdict.incomplete:
             return self._end("critic_stop", complete=False, answered=is_final)

@@ -16,7 +16,7 @@ Outcome = Entry | BaseException
 class _Collector:
     def __init__(self, scope: Scope, tickets: Sequence[Ticket]) -> None:
         self.scope = scope
-        self.tickets = tickets
+        self.tickets = list({ticket.key: ticket for ticket in tickets}.values())  # Reused jobs.
         journal = scope.session.journal
         self.outcomes: dict[str, Outcome] = {
             ticket.key: entry for ticket in tickets if (entry := journal.get(ticket.key))

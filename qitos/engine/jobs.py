@@ -36,6 +36,8 @@ class Job:
     lane: Lane
     files: Workspace | None = field(default=None, repr=False)
     """The snapshot to start from. By default, the files of whoever submits it."""
+    reusable: bool = False
+    """If its submitter has run it with the same arguments and files before, that result serves."""
 
     def using(
         self, *, label: str | None = None, lane: Lane | None = None, files: Workspace | None = None

@@ -14,8 +14,9 @@ from qitos.core import jsontext
 from qitos.core.errors import UsageError
 from qitos.core.usage import Usage
 
-FORMAT_VERSION = 1
-"""Of journal entries and their keys, run settings and job payloads."""
+FORMAT_VERSION = 2
+"""Of run records, journals and jobs. Version 2 adds a run's options and its standing calls, which
+are empty for version 1."""
 
 _SCALARS = {str, float, bool, type(None)}
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode

@@ -1,33 +1,29 @@
 tools: |
-  You have these tools:
+  Your tools:
   {% for tool in tools %}
   - {{ tool.signature }}{{ ": " ~ tool.description if tool.description }}
   {% endfor %}
 
-  To use a tool, reply in this form, then stop and wait for the observation:
-  Thought: <your reasoning>
-  Action: tool_name(argument="value")
+  To call a tool, end your reply with a line like this one. You get the result as an Observation.
+  Action: {{ (tools | first).name ~ "(...)" }}
+  Arguments are Python literals. Put text of several lines in """triple quotes""", or in
+  r"""raw ones""" if it has backslashes. A reply may hold several Action lines, which run in
+  order: send together all calls that do not depend on a result you have yet to see.
 
-  When you know the answer, reply in this form:
-  Thought: <your reasoning>
-  Final Answer: <the answer>
+  When you have finished, make no call, and reply with "Final Answer:" and then the answer.
 
 native_tools: |
-  Use your tools as you need them. When you know the answer, reply in this form:
-  Final Answer: <the answer>
+  Use your tools as you need them. Calls in one reply run in order: send together all that do not
+  depend on a result you have yet to see. When you have finished, make no call, and reply with
+  "Final Answer:" and then the answer.
 
 no_tools: |
-  Reply in this form:
-  Thought: <your reasoning>
-  Final Answer: <the answer>
+  Reason as much as you need, and end with "Final Answer:" and then the answer.
 
 observation: |
   {% for result in results %}
   Observation: {{ result }}
   {% endfor %}
-  {% if repeated %}
-  That is the same result as before. If it answers the task, give your Final Answer now.
-  {% endif %}
 
 go_on: |
   Go on with the task.
@@ -37,4 +33,8 @@ malformed: |
   Reply again, in exactly the form that was asked for.
 
 truncated: |
-  That reply was too long and was cut off. Reply again, much more briefly.
+  That reply was cut off at the token limit, and nothing in it was used. Reply again more briefly,
+  and split long work over several replies if you can.
+
+cut: |
+  [A result may have {{ limit }} characters. For the rest, call the tool again for a smaller part.]

@@ -6,7 +6,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +29,8 @@ from qitos.core.options import RunOptions
 from qitos.core.parser import parse_json_object
 from qitos.core.text import plain_answer
 from qitos.core.tool import ToolRegistry, explain
+from qitos.engine.active import activated as activated
+from qitos.engine.active import active_runtime as active_runtime
 from qitos.engine.asking import ask_until
 from qitos.engine.fan_out import gather_results
 from qitos.engine.jobs import Job, JobKind, JobResult
@@ -37,34 +38,21 @@ from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.routing import Router
 from qitos.engine.scope import Scope
 from qitos.engine.session import Deliver, Session, Ticket
+from qitos.engine.standing import Standing, below
 from qitos.engine.workspace import Workspace
 
 T = TypeVar("T")
 SchemaT = TypeVar("SchemaT", bound=BaseModel)
 
-_ACTIVE: ContextVar["Runtime | None"] = ContextVar("qitos_runtime", default=None)
 _json_schema = cache(lambda schema: schema.model_json_schema())
-
-
-def active_runtime() -> "Runtime | None":
-    return _ACTIVE.get()
 
 
 def runtime() -> "Runtime":
     """The runtime of the run, job or tool call that this code is part of."""
-    current = _ACTIVE.get()
+    current = active_runtime()
     if current is None:
         raise UsageError("runtime() works only during a run, on the thread that the run gave you.")
     return current
-
-
-@contextmanager
-def activated(current: "Runtime | None") -> Iterator[None]:
-    token = _ACTIVE.set(current)
-    try:
-        yield
-    finally:
-        _ACTIVE.reset(token)
 
 
 def _messages(prompt: str | list[Message], system: str | None) -> list[Message]:
@@ -73,11 +61,33 @@ def _messages(prompt: str | list[Message], system: str | None) -> list[Message]:
 
 
 class Runtime(Scope):
-    def __init__(self, session: Session, models: Router, files: Workspace, path: str = "") -> None:
-        super().__init__(session, path)
+    def __init__(
+        self,
+        session: Session,
+        models: Router,
+        files: Workspace,
+        path: str = "",
+        standing: Standing | None = None,
+    ) -> None:
+        super().__init__(session, path, standing)
         self.models = models
         self.files = files
         """The workspace. Assign another snapshot, such as a job's, to go on from that one."""
+        self._aside: Runtime | None = None
+        self._reusable: dict[str, str] = {}
+        """The keys of the reusable jobs so far, by the hash of their input."""
+
+    def inner(self, path: str) -> "Runtime":
+        return Runtime(self.session, self.models, self.files, path, self.standing)
+
+    @property
+    def aside(self) -> "Runtime":
+        """For preparations. They are numbered apart, so adding one moves no other call's place."""
+        if self._aside is None:
+            self._aside = self.inner(self.path_of(0))
+            self._aside._reusable = self._reusable
+        self._aside.files = self.files
+        return self._aside
 
     @property
     def host(self) -> HostSettings:
@@ -133,9 +143,7 @@ class Runtime(Scope):
         model: Model | None = None,
     ) -> T:
         """Ask until `read` accepts a reply, which it refuses by raising `MalformedReply`."""
-        # An llm that wraps another model must not journal that inner call a second time.
-        with activated(None):
-            return ask_until(self, model or self.models.pick(request.role), request, read, attempts)
+        return ask_until(self, model or self.models.pick(request.role), request, read, attempts)
 
     def call_tool(self, tools: ToolRegistry, action: Action) -> Any:
         """What the tool returned, as JSON data, or a `Failure`."""
@@ -168,8 +176,9 @@ class Runtime(Scope):
         self, kind: str, described: dict[str, Any], perform: Callable[[], dict[str, Any]]
     ) -> dict[str, Any]:
         path = self.next_path()
-        key = f"{path}#{fingerprint([described, self.files.digest])}"
-        inner = Runtime(self.session, self.models, self.files, path)
+        inner = self.inner(path)
+        given = fingerprint([described, self.files.digest])
+        key = self.key_for(path, f"{kind} {described['name']}", given)
         entry, _ = self.once(key, kind, lambda: described | inner.performing(perform))
         if entry.data["files"] != self.files.digest:
             self.files = Workspace(self.session.journal, entry.data["files"])
@@ -199,8 +208,11 @@ class Runtime(Scope):
         With `quorum`, return as soon as that many have succeeded.
         """
         path = self.next_path()
+        earlier = set(self._reusable.values())
         tickets = [self._ticket(f"{path}.{n}", job) for n, job in enumerate(jobs, 1)]
-        self.emit("submitted", jobs=[{"key": one.key, "label": one.label} for one in tickets])
+        labels = {one.key: one.label for one in tickets if one.key not in earlier}
+        if labels:
+            self.emit("submitted", jobs=[{"key": key, "label": labels[key]} for key in labels])
         return gather_results(self, path, tickets, _Threads(self.session), quorum)
 
     def run(self, job: Job) -> Any:
@@ -213,8 +225,15 @@ class Runtime(Scope):
         kind = self.share(job.kind)
         args, kwargs = jsonable([job.args, job.kwargs])
         files = (job.files or self.files).digest
-        key = f"{path}#{fingerprint([kind, args, kwargs, files])}"
-        return Ticket(key, kind, args, kwargs, job.label, job.lane, files, self.models)
+        given = fingerprint([kind, args, kwargs, files])
+        if job.reusable and given in self._reusable and path not in self.standing:
+            key = self._reusable[given]
+        else:
+            key = self.key_for(path, f"job {job.label}", given)
+        if job.reusable:
+            self._reusable[given] = key
+        inside = below(self.standing, path)
+        return Ticket(key, kind, args, kwargs, job.label, job.lane, files, self.models, inside)
 
     def share(self, code: Any) -> str:
         """The name under which a job can `resolve` this tool, agent or function."""
@@ -230,7 +249,7 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
     if not isinstance(kind, JobKind):
         raise JobRefused(f"{ticket.kind!r} is not a kind of job. Mark it with @qitos.job.")
     files = Workspace(session.journal, ticket.files)
-    inner = Runtime(session, ticket.models, files, ticket.key.partition("#")[0])
+    inner = Runtime(session, ticket.models, files, ticket.key.partition("#")[0], ticket.standing)
     started = time.time()
     try:
         data = inner.performing(

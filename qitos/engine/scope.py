@@ -8,6 +8,7 @@ from qitos.core.errors import QitosError
 from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.review import AwaitingPerson, Question, Topic, Verdict
 from qitos.engine.session import Session
+from qitos.engine.standing import Standing
 
 
 class _Overtaken(BaseException):
@@ -20,16 +21,33 @@ class _Overtaken(BaseException):
 class Scope:
     """Numbers its calls in order, so it belongs to one thread."""
 
-    def __init__(self, session: Session, path: str = "") -> None:
+    def __init__(self, session: Session, path: str = "", standing: Standing | None = None) -> None:
         self.session = session
         self.path = path
         self.calls = 0
+        self.standing = standing or {}
         self._unconfirmed: list[Entry] = []
+
+    def path_of(self, number: int) -> str:
+        return f"{self.path}.{number}" if self.path else str(number)
 
     def next_path(self) -> str:
         self.confirm_failures()
         self.calls += 1
-        return f"{self.path}.{self.calls}" if self.path else str(self.calls)
+        return self.path_of(self.calls)
+
+    def key_for(self, path: str, name: str, given: str) -> str:
+        """The key for an input whose hash is `given`, or that of the work which stands there."""
+        key = f"{path}#{given}"
+        done = self.standing.get(path)
+        if done and done[0] in (name, ""):
+            return key if self.session.journal.get(key) else done[1]
+        # From here on the run goes its own way, so what once came later no longer fits.
+        self.standing = {}
+        if done:
+            message = f"Call {path} was a {done[0]} and is now a {name}, so it runs afresh."
+            self.emit("changed", message=message)
+        return key
 
     def defer_failure(self, key: str, error: QitosError) -> None:
         """Hold a failure back from the journal until the code has shown that it goes past it.

@@ -14,6 +14,7 @@ from qitos.engine.jobs import Lane
 from qitos.engine.journal import Entry, Journal
 from qitos.engine.review import Topic
 from qitos.engine.routing import Router
+from qitos.engine.standing import Standing
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Ticket:
     lane: Lane
     files: str
     models: Router
+    standing: Standing = field(default_factory=dict)
 
 
 Deliver = Callable[[Ticket, Entry | BaseException], None]
@@ -60,6 +62,8 @@ class Session:
     options: RunOptions = field(default_factory=RunOptions)
     inputs: str = ""
     """The digest of the files that the run began with."""
+    workers_search: Callable[[], bool | None] = lambda: None
+    """Whether the workers have a search provider. None where they go by `host`, or are unknown."""
 
     def check_budget(self) -> None:
         self.cancel.check()

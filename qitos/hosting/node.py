@@ -22,7 +22,11 @@ class Node(ExitStack):
     def __init__(self, settings: ProcessSettings, local: LocalSetup, name: str) -> None:
         super().__init__()
         self._settings = settings
-        self._about = {"pool": settings.pool, "offers": local.catalog.names()}
+        self._about = {
+            "pool": settings.pool,
+            "offers": local.catalog.names(),
+            "search": bool(local.host.web.search),
+        }
         self._name = name
         self._link = self.enter_context(Link(Address.parse(settings.redis), float("inf")))
         self._driver: Driver | None = None

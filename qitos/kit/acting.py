@@ -25,7 +25,6 @@ from qitos.kit.tools.files import read_file
 PROMPTS = Prompts(__file__)
 WORKSPACE_TOOLS = (run_python, run_shell, read_file, write_file)
 """What a method that acts has, unless it is given tools of the user's own."""
-MAX_SHOWN_BYTES = 16_000
 
 
 class Toolset:
@@ -50,9 +49,10 @@ def with_files(task: str) -> str:
 
 def with_file_texts(task: str) -> str:
     """For a method without tools: the task after the small text files. It warns of the others."""
-    files, room = runtime().files, MAX_SHOWN_BYTES
+    files = runtime().files
     if not files.digest:
         return task.strip()
+    room = most = runtime().options.shown.files
     texts: dict[str, str] = {}
     for path in sorted(files.paths(), key=files.size):
         if files.size(path) + len(path) <= room:
@@ -64,8 +64,8 @@ def with_file_texts(task: str) -> str:
     unread = shorten(", ".join(left), 300)
     if left:
         message = (
-            f"This method has no tools, and sees only {MAX_SHOWN_BYTES:,} bytes of text "
-            f"files. Not read: {unread}. Use a method with tools, such as reflexion."
+            f"This method has no tools, and sees only {most:,} bytes of text files. Not read: "
+            f"{unread}. Raise sizes.files, or use a method with tools, such as reflexion."
         )
         runtime().session.journal.note(
             Entry(f"#{fingerprint(message)}", "warning", {"message": message})  # Once in a run.
@@ -92,6 +92,12 @@ def _problem(result: Any) -> str | None:
     return "empty result" if content in (None, "", [], {}) else None
 
 
+def is_repeating(steps: Sequence[dict[str, Any]], times: int = 4) -> bool:
+    """More than three identical cycles of action and observation will not end by themselves."""
+    latest = [step["actions"] for step in steps[-times:]]
+    return len(latest) == times and bool(latest[0]) and latest.count(latest[0]) == times
+
+
 def trajectory_text(steps: Sequence[dict[str, Any]]) -> str:
     return PROMPTS.render("trajectory", steps=steps)
 
@@ -105,7 +111,7 @@ class _Actor(ReActAgent):
     system: str | None = None
 
     def init_state(self, task: str, **kwargs: Any) -> StateSchema:
-        return _TrialState(task=task, max_steps=self.max_steps)
+        return _TrialState(**vars(super().init_state(task)))
 
     def build_system_prompt(self, state: StateSchema) -> str | None:
         return self.system
@@ -118,10 +124,8 @@ class _Actor(ReActAgent):
         return state
 
     def should_stop(self, state: StateSchema) -> bool:
-        """More than three identical cycles of action and observation will not end by themselves."""
         assert isinstance(state, _TrialState)
-        latest = [step["actions"] for step in state.steps[-4:]]
-        return len(latest) == 4 and bool(latest[0]) and latest.count(latest[0]) == 4
+        return is_repeating(state.steps)
 
 
 @job(name="trial")
@@ -130,7 +134,7 @@ def run_trial(
     task: str,
     system: str | None,
     tools: list[str],
-    max_steps: int,
+    max_steps: int | None,
     temperature: float | None,
 ) -> dict[str, Any]:
     actor = _Actor(tools=tools_named(tools))
@@ -155,7 +159,7 @@ def trial(
     toolset: Toolset,
     *,
     system: str | None = None,
-    max_steps: int = 10,
+    max_steps: int | None = None,
     temperature: float | None = None,
 ) -> Job:
     """A job whose value holds the `answer` or None, the `steps`, and the `stop_reason`.

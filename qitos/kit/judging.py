@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -18,8 +19,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.prompts import Prompts
-from qitos.core.text import as_text
-from qitos.engine.jobs import job
+from qitos.core.text import as_text, shorten
+from qitos.engine.jobs import Job, job
 from qitos.engine.journal import jsonable
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
@@ -88,7 +89,7 @@ def verify_all(
     current = runtime()
     texts = [("" if answer is None else as_text(answer), files) for answer, files in candidates]
     if isinstance(verifier, str):
-        jobs = [run_check(verifier, text).using(files=files) for text, files in texts]
+        jobs = [_check_job(verifier, text, files) for text, files in texts]
         return [Judgement(**result.unwrap()) for result in current.fan_out(jobs)]
     own, found = current.files, []
     try:
@@ -99,6 +100,25 @@ def verify_all(
     finally:
         current.files = own
     return found
+
+
+def check_notice(verifier: Verifier | None) -> str:
+    """For a first prompt: a check's command, and what it says of the files as they are now."""
+    if not isinstance(verifier, str):
+        return ""
+    current, result = runtime(), ""
+    if current.files.digest:
+        (done,) = current.aside.fan_out([_check_job(verifier, "", current.files)])
+        result = shorten(done.unwrap()["feedback"], current.options.shown.check)
+    return PROMPTS.render("check_notice", command=verifier, result=result)
+
+
+def with_check(task: str, verifier: Verifier | None) -> str:
+    return "\n\n".join(filter(None, [task, check_notice(verifier)]))
+
+
+def _check_job(command: str, answer: str, files: Workspace) -> Job:
+    return replace(run_check(command, answer), files=files, reusable=True)
 
 
 def _lacking(program: str) -> UsageError:
@@ -118,10 +138,11 @@ def require_program(sandbox: Sandbox, command: str) -> None:
 def run_check(command: str, answer: str) -> dict[str, Any]:
     current = runtime()
     before = current.files
-    # The command is the user's own, but it may run the answer.
-    verdict = current.review("code", answer)
-    if not verdict.approved or verdict.text != answer:
-        return {"score": 0.0, "feedback": PROMPTS.render("not_checked", **vars(verdict))}
+    # The command is the user's own, but it may run the answer, or files that a model changed.
+    if answer or before.digest != current.session.inputs:
+        verdict = current.review("code", answer)
+        if not verdict.approved or verdict.text != answer:
+            return {"score": 0.0, "feedback": PROMPTS.render("not_checked", **vars(verdict))}
     given = {_INPUT: answer}
     # Only for a check that asks for them: a linter would trip over prose in answer.py.
     if "answer" in command or any(_NAMES_ANSWER.search(before.read(p)) for p in before.paths()):
@@ -131,7 +152,7 @@ def run_check(command: str, answer: str) -> dict[str, Any]:
         {name: text.encode(errors="replace") for name, text in given.items() if name not in taken}
     )
     try:
-        done = run_in_sandbox("sh", f"{_PRELUDE}; {command}")
+        done = run_in_sandbox("sh", f"{_PRELUDE}; {command}", current.host.sandbox.check_timeout)
     except SandboxUnavailable as error:
         raise UsageError(f"The verifier cannot run. {error}") from None
     current.files = before

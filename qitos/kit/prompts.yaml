@@ -1,12 +1,8 @@
 judge_system: |
-  You check an answer to a task. First give specific feedback: what is wrong or missing, and how
-  to mend it. Then score it from 0 (wrong) to 1 (correct and complete).
-  Reply in JSON: {"feedback": "...", "score": 0 to 1}
-
-  Example. Task: Name three metals. Answer: Iron and glass.
-  {"feedback": "Glass is not a metal, and only two are named. Name three metals.", "score": 0.2}
-  Example. Task: What is 6 times 7? Answer: 42.
-  {"feedback": "6 times 7 is 42, so it is correct.", "score": 1}
+  You judge an answer to a task. Check it yourself, against the task and any evidence: a claim that
+  something works counts only if the evidence shows it. First give feedback that its author can act
+  on: what is wrong or missing, and how to fix it. Then score it from 0 (wrong) to 1 (correct and
+  complete). Length and confidence earn nothing.
 
 judge: |
   Task: {{ task }}
@@ -44,7 +40,11 @@ task_with_files: |
   {{ task }}
   {% if files %}
 
-  Files in your workspace: {{ files }}
+  Files in your workspace:
+  {{ files }}
+
+  Change only what the task needs, and leave no scratch files. Never weaken, skip or delete a test
+  to make it pass. If the task cannot be done, say so and why.
   {% endif %}
 
 task_with_texts: |
@@ -70,3 +70,10 @@ trajectory: |
   Observation: {{ done.observation }}
   {% endfor %}
   {% endfor %}
+
+check_notice: |
+  The result will be checked with this command, which must exit with 0: `{{ command }}`
+  {% if result %}
+  On the untouched files, with no answer yet:
+  {{ result }}
+  {% endif %}

@@ -125,8 +125,8 @@ class Call:
             warnings.append(f"{model} refuses temperature {temperature:g}, and used its own.")
         if sent.shortened:
             warnings.append(
-                f"The prompt was compacted from about {whole.tokens} to {sent.tokens} tokens, "
-                f"to fit the context window of {model}."
+                f"Prompts of {self._request.role} no longer fit the context window of {model}, "
+                "so they are compacted. Old tool output goes first, and then old turns."
             )
         if reply.truncated and sent.max_tokens != whole.max_tokens:
             warnings.append(f"The context window left only {sent.max_tokens} tokens for the reply.")

@@ -1,6 +1,7 @@
 """Fits a conversation into a model's context window."""
 
 import json
+import math
 from bisect import bisect_right
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ _DEFAULT_REPLY_TOKENS = 4096
 _SHORTEST_CUT = 200
 """Characters. A message cut shorter than this no longer says what it was about."""
 _GAP_NOTE = "\n\n[Some earlier turns are left out here, to fit the context window.]"
+_OUTPUT_NOTE = "[This output is left out, to fit the context window. Call again if you need it.]"
+_OBSERVATION = "Observation: "
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,9 @@ class Window:
         messages, tokens = prompt.messages, prompt.tokens
         if tokens > room:
             fixed = tokens - _tokens(messages)
-            messages = _cut_longest(_drop_middle(messages, room - fixed), room - fixed)
+            for make_smaller in (_drop_old_output, _drop_middle, _cut_longest):
+                if _tokens(messages) > room - fixed:
+                    messages = make_smaller(messages, room - fixed)
             tokens = _tokens(messages) + fixed
         if tokens > room:
             return None
@@ -72,6 +77,33 @@ def _tokens(messages: list[Message]) -> int:
     )
 
 
+def _without_output(message: Message) -> Message:
+    if message["role"] == "tool":
+        note = _OUTPUT_NOTE
+    elif message["role"] == "user" and message["content"].startswith(_OBSERVATION):
+        note = _OBSERVATION + _OUTPUT_NOTE
+    else:
+        return message
+    return message | {"content": min(message["content"], note, key=len)}
+
+
+def _drop_old_output(messages: list[Message], room: int) -> list[Message]:
+    """Leave out the oldest results of tools, but none that the model has yet to see.
+
+    They go a quarter of the room at a time. The next requests then begin as this one does, and
+    the server's prompt cache still serves them.
+    """
+    step = max(room // 4, 1)
+    to_free = math.ceil((_tokens(messages) - room) / step) * step
+    replies = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
+    kept = list(messages)
+    for at in range(replies[0], replies[-1]) if replies else ():
+        if to_free > 0:
+            kept[at] = _without_output(messages[at])
+            to_free -= _tokens([messages[at]]) - _tokens([kept[at]])
+    return kept
+
+
 def _drop_middle(messages: list[Message], room: int) -> list[Message]:
     """Drop the oldest turns. A turn is an assistant's message with all that answers it."""
     roles = [message["role"] for message in messages]
@@ -93,8 +125,6 @@ def _drop_middle(messages: list[Message], room: int) -> list[Message]:
 
 def _cut_longest(messages: list[Message], room: int) -> list[Message]:
     """Cut the middle out of the longest messages, down to the greatest length that fits."""
-    if _tokens(messages) <= room:
-        return messages
 
     def cut_to(length: int) -> list[Message]:
         return [

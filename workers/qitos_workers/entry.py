@@ -30,7 +30,9 @@ def perform(payload: dict[str, Any]) -> None:
         watching = Ticker(watch_run)
         try:
             check_payload(payload)
-            with closing(Executor(link, Config({}).process().local(), name)) as executor:
+            config = Config({})
+            local = config.process().changed(host=config.worker_host()).local()
+            with closing(Executor(link, local, name)) as executor:
                 executor.perform(payload, cancel)
         except QitosError as error:
             if isinstance(payload, dict) and payload.keys() >= {"run", "nonce", "key"}:

@@ -1,5 +1,6 @@
 """Runs a job's payload against the journal in Redis."""
 
+from dataclasses import replace
 from typing import Any
 
 from qitos.cluster.gate import Gates
@@ -14,6 +15,7 @@ from qitos.core.errors import AuthenticationFailed, Cancelled, JobRefused
 from qitos.engine.journal import Entry
 from qitos.engine.runtime import perform_job
 from qitos.engine.session import Session
+from qitos.engine.standing import below, standing_in
 
 
 class Executor:
@@ -33,6 +35,9 @@ class Executor:
         job = read_job(payload, self._local.keyring)
         ticket = job.ticket
         journal = WorkerJournal(self._link, job.run_id, job.nonce, cancel, blank)
+        if payload["version"] == 1 and not blank:  # An older worker may have done a part of it.
+            path = ticket.key.partition("#")[0]
+            ticket = replace(ticket, standing=below(standing_in(journal.entries()), path))
         session = Session(
             job.run_id,
             job.nonce,
@@ -45,6 +50,8 @@ class Executor:
             patient=job.bulk,
             process=self._name,
             review=job.review,
+            options=job.options,
+            inputs=job.inputs,
         )
         if orphaned or not job.bulk:  # In bulk nobody watches single jobs begin.
             key = f"{ticket.key.partition('#')[0]}#started-{self._name}-{orphaned}"

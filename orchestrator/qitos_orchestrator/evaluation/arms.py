@@ -44,6 +44,7 @@ class Arm:
         """All on which its answers depend, by name. Rows never mix across a change here."""
         spec = self.spec
         found = spec.model_dump(include={"method", "verify_command", *_CODE}) | vars(spec.budget)
+        found |= spec.options.model_dump(exclude_defaults=True)
         found |= {f"model.{key}": value for key, value in model_settings(spec.model).items()}
         found |= {
             f"roles.{role}": list(map(model_settings, one)) for role, one in spec.roles.items()

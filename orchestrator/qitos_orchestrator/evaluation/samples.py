@@ -12,6 +12,7 @@ from qitos.core.cancel import CancelToken
 from qitos.core.decision import Decision
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.model import ModelSpec
+from qitos.core.options import RunOptions
 from qitos.core.usage import Usage
 from qitos.engine.engine import Engine
 from qitos.engine.inputs import gather
@@ -72,6 +73,8 @@ class Sampler:
     watch: Watch | None
     new: bool
     """Whether the evaluation begins with this command, so that history has none of its runs."""
+    options: RunOptions
+    """For scoring: the environment of hidden tests, and the judge's prompts."""
 
     def _drive(self, record: RunRecord, **more: Any) -> RunRecord:
         common: dict[str, Any] = {"watch": self.watch, "cancel": self.cancel, "new": self.new}
@@ -168,6 +171,7 @@ class Sampler:
                 task=f"Score {sample.run_id}",
                 method=f"eval.{self.scorer.name}",
                 in_python=True,
+                options=self.options,
                 files=files.digest,
                 bulk=True,
                 retention=0,

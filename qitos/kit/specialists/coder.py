@@ -1,42 +1,27 @@
-"""The specialist that writes code, runs it in the sandbox, and mends it when it fails."""
+"""The specialist that reads, edits and runs code in the workspace."""
 
-import re
-import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from qitos.core.agent import AgentModule
+from qitos.core.checked import PositiveCount, checked
 from qitos.core.decision import Action, Decision, Failure
 from qitos.core.errors import ToolError
 from qitos.core.prompts import Prompts
 from qitos.core.state import StateSchema
-from qitos.core.text import plain_answer
+from qitos.core.text import shorten
 from qitos.core.tool import Tool, ToolRegistry
+from qitos.engine.conversation import protocol
 from qitos.engine.runtime import runtime
-from qitos.kit.sandbox import SandboxUnavailable, open_sandbox
-from qitos.kit.tools.code import Language, execute_here
+from qitos.kit.acting import WORKSPACE_TOOLS, is_repeating, step_of
+from qitos.kit.running import describe_sandbox
+from qitos.kit.sandbox import Language, SandboxUnavailable, open_sandbox
+from qitos.kit.specialists.code_blocks import RUN, CodeBlockParser
+from qitos.kit.tools.code import execute_here, run_python, run_shell
 
 PROMPTS = Prompts(__file__)
-
-_BLOCK = re.compile(
-    r"(?P<fence>`{3,})[ \t]*(?P<tag>[\w+-]*)[^\n`]*\n(?P<code>.*?)(?:(?P=fence)[ \t]*$|\Z)",
-    re.S | re.M,
-)
-_LANGUAGES = dict.fromkeys(["python", "python3", "py"], "python") | dict.fromkeys(
-    ["sh", "bash", "shell"], "sh"
-)
-
-
-class CodeBlockParser:
-    """Each fenced `python` or `sh` block is an action. A reply without one is the report."""
-
-    def parse(self, text: str) -> Decision[Action]:
-        actions = [
-            Action("run", {"language": language, "code": textwrap.dedent(block["code"]).strip()})
-            for block in _BLOCK.finditer(text.replace("\r\n", "\n"))
-            if (language := _LANGUAGES.get(block["tag"].lower()))
-        ]
-        return Decision.act(actions) if actions else Decision.final(plain_answer(text))
+_RUNS_CODE = (RUN, run_python.name, run_shell.name)
+_EVIDENCE_CHARACTERS = 2000
 
 
 def _run(language: Language, code: str) -> str:
@@ -46,33 +31,55 @@ def _run(language: Language, code: str) -> str:
     return done["output"].strip() or PROMPTS.render("coder_silent")
 
 
+class _Tools(ToolRegistry):
+    """Fenced blocks run too, though the model is not shown that as a tool."""
+
+    _block = ToolRegistry([Tool(_run, RUN)])
+
+    def invoke(self, action: Action) -> Any:
+        return self._block.invoke(action) if action.name == RUN else super().invoke(action)
+
+
 @dataclass
 class CoderState(StateSchema):
     environment: str = ""
-    last_code: str = ""
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    calls_tools: bool = False
     last_output: str = ""
+    """Of the last step's code, if it ran any."""
 
 
 class Coder(AgentModule[CoderState, dict[str, Any], Action]):
-    description = "Writes and runs Python or shell code, to compute things and to change files."
+    description = (
+        "Reads, searches and edits the workspace's files, and runs Python and shell commands."
+    )
     lane = "code"
 
-    def __init__(self, llm: Any = None) -> None:
-        super().__init__(ToolRegistry([Tool(_run, "run")]), llm, CodeBlockParser())
+    @checked
+    def __init__(self, llm: Any = None, max_steps: PositiveCount | None = None) -> None:
+        super().__init__(_Tools(WORKSPACE_TOOLS), llm, CodeBlockParser())
+        self.max_steps = max_steps
 
     def init_state(self, task: str, **kwargs: Any) -> CoderState:
         current = runtime()
         try:
-            sandbox = open_sandbox(current.host.sandbox)
+            open_sandbox(current.host.sandbox)
         except SandboxUnavailable as error:
             current.emit("warning", message=str(error))
             raise
         return CoderState(
-            task, max_steps=8, environment=current.record("sandbox", sandbox.describe)
+            task,
+            max_steps=self.max_steps or current.options.turns,
+            environment=current.record("sandbox", describe_sandbox),
         )
 
     def build_system_prompt(self, state: CoderState) -> str:
-        return PROMPTS.render("coder", environment=state.environment)
+        how = protocol(self.role, self.tool_registry)
+        return PROMPTS.render("coder", environment=state.environment, protocol=how)
+
+    def prepare(self, state: CoderState) -> None:
+        has_result = bool(state.steps) and not state.metadata["failed"]
+        self.model_parser = CodeBlockParser(state.calls_tools, has_result)
 
     def reduce(
         self, state: CoderState, observation: dict[str, Any], decision: Decision[Action]
@@ -80,14 +87,20 @@ class Coder(AgentModule[CoderState, dict[str, Any], Action]):
         if decision.mode == "final":
             state.final_result = _report(decision.final_answer, state)
             return state
-        code = "\n".join(action.args["code"] for action in decision.actions)
-        output = "\n".join(map(str, observation["action_results"]))
-        failed = any(isinstance(result, Failure) for result in observation["action_results"])
-        going_round = (code, output) == (state.last_code, state.last_output)
-        state.last_code, state.last_output = code, output
-        state.metadata["failed"] = failed
-        if going_round:
+        results = observation["action_results"]
+        state.steps.append(step_of(decision, results))
+        state.calls_tools |= any(action.name != RUN for action in decision.actions)
+        done = zip(decision.actions, results, strict=True)
+        outputs = [result for action, result in done if action.name in _RUNS_CODE]
+        # A model that calls tools says itself how it went: its last `grep` may well exit with 1.
+        failed = any(isinstance(one, Failure) for one in outputs) and not state.calls_tools
+        state.last_output, state.metadata["failed"] = "\n".join(map(str, outputs)), failed
+        # A model that only writes blocks sends the same one again when it has no more to say.
+        if not state.calls_tools and is_repeating(state.steps, times=2):
             state.final_result = _report("", state)
+        elif is_repeating(state.steps):
+            state.final_result = _report(PROMPTS.render("coder_stuck"), state)
+            state.metadata["failed"] = True
         return state
 
     def best_answer(self, state: CoderState) -> str | None:
@@ -96,4 +109,7 @@ class Coder(AgentModule[CoderState, dict[str, Any], Action]):
 
 def _report(text: str, state: CoderState) -> str:
     """The team sees what the code really printed, beside what the model says of it."""
-    return PROMPTS.render("coder_report", text=text, output=state.last_output)
+    output = state.last_output
+    if state.calls_tools:
+        output = shorten(output, _EVIDENCE_CHARACTERS)
+    return PROMPTS.render("coder_report", text=text, output=output)

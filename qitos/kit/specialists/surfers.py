@@ -27,9 +27,9 @@ class FileSurfer(ReActAgent):
 
 
 class WebSurfer(ReActAgent):
-    description = "Opens web pages, follows their links and searches the web."
+    description = "Opens web pages and follows their links."
     browser_steps = 20
-    """A browser takes a step for every field and click."""
+    """The fewest in any profile, since a browser takes a step for every field and click."""
     _browsing: "Browsing | None" = None
 
     def init_state(self, task: str, **kwargs: Any) -> StateSchema:
@@ -42,7 +42,8 @@ class WebSurfer(ReActAgent):
         self._browsing = Browsing(settings, runtime().cancel) if settings.browser else None
         if self._browsing:
             self.tool_registry = ToolRegistry(self._browsing.tools())
-            return StateSchema(task=task, max_steps=self.browser_steps)
+            steps = self.max_steps or max(self.browser_steps, runtime().options.turns)
+            return StateSchema(task=task, max_steps=steps)
         self.tool_registry = ToolRegistry(web_tools(settings))
         return super().init_state(task)
 

@@ -10,7 +10,7 @@ from qitos.core.text import as_text
 from qitos.engine.jobs import job
 from qitos.engine.routing import Roles
 from qitos.kit.acting import trajectory_text, with_file_texts
-from qitos.kit.judging import Verifier, judge, run_check, usable, verify_all
+from qitos.kit.judging import Verifier, judge, run_check, usable, verify_all, with_check
 from qitos.kit.patterns.sampling import Row, fill
 from qitos.recipes.baselines.sampler import Sampler, SamplingState, files_of
 
@@ -41,6 +41,9 @@ class BestOfNAgent(Sampler):
 
     def needs(self) -> Sequence[Any]:
         return [*super().needs(), run_check if isinstance(self.verify, str) else judge_sample]
+
+    def posed(self, state: SamplingState) -> str:
+        return with_check(state.task, self.verify)
 
     def assess(self, state: SamplingState) -> None:
         """Samples with the same answer and files are scored once."""

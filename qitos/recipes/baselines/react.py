@@ -11,13 +11,12 @@ from qitos.core.checked import NonNegative, checked
 from qitos.core.decision import Action, Decision
 from qitos.core.state import StateSchema
 from qitos.core.tool import ToolRegistry
+from qitos.engine.active import active_options
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
 from qitos.engine.routing import Roles
-from qitos.kit.acting import WORKSPACE_TOOLS, Toolset, step_of, with_files
+from qitos.kit.acting import WORKSPACE_TOOLS, Toolset, is_repeating, step_of, with_files
 from qitos.kit.tools.code import execute
-
-MAX_REPEATS = 3
 
 
 @dataclass
@@ -30,8 +29,7 @@ class RepetitionCritic(Critic):
     """Gives up on a trial that keeps doing the same and seeing the same."""
 
     def evaluate(self, state: Any, decision: Any, results: Any) -> CriticResult:
-        latest = [step["actions"] for step in getattr(state, "steps", [])[-MAX_REPEATS - 1 :]]
-        if latest and latest[0] and latest.count(latest[0]) > MAX_REPEATS:
+        if is_repeating(getattr(state, "steps", [])):
             return CriticResult("stop", "It repeats one action to no effect.", incomplete=True)
         return CriticResult("continue")
 
@@ -55,7 +53,7 @@ class ReActBaseline(AgentModule[ReActState, dict[str, Any], Action]):
         self.temperature = temperature
 
     def init_state(self, task: str, **kwargs: Any) -> ReActState:
-        return ReActState(task=task)
+        return ReActState(task=task, max_steps=active_options().turns)
 
     def default_critics(self) -> Sequence[Critic]:
         return [RepetitionCritic()]

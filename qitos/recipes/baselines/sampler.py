@@ -8,6 +8,7 @@ from typing import Any
 from qitos.core.agent import AgentModule
 from qitos.core.decision import Decision
 from qitos.core.state import StateSchema
+from qitos.engine.active import active_options
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
 from qitos.engine.jobs import Job, job
@@ -80,6 +81,10 @@ class Sampler(AgentModule[SamplingState, dict[str, Any], Job], ABC):
         super().__init__(llm=llm, roles=roles)
         self.toolset, self.n, self.temperature = Toolset(tools), n, temperature
 
+    def posed(self, state: SamplingState) -> str:
+        """The task as each sample gets it."""
+        return state.task
+
     def assess(self, state: SamplingState) -> None:
         """Make any calls that `choose` depends on."""
 
@@ -88,7 +93,9 @@ class Sampler(AgentModule[SamplingState, dict[str, Any], Job], ABC):
         """The winner's index, from what is known so far. Makes no call."""
 
     def init_state(self, task: str, **kwargs: Any) -> SamplingState:
-        return SamplingState(task=task)
+        """With tools, `max_steps` also bounds each sample's trial."""
+        steps = active_options().turns if self.toolset.tools else SamplingState.max_steps
+        return SamplingState(task=task, max_steps=steps)
 
     def default_critics(self) -> Sequence[Critic]:
         return [WinnerCritic()]
@@ -113,9 +120,10 @@ class Sampler(AgentModule[SamplingState, dict[str, Any], Job], ABC):
         return state.samples[state.winner]["content"]
 
     def _jobs(self, state: SamplingState, system: str | None) -> list[Job]:
+        task = self.posed(state)
         each = enumerate(temperatures(self.role, self.temperature, self.n))
         if not self.toolset.tools:
-            prompt = with_file_texts(state.task)
+            prompt = with_file_texts(task)
             return [sample(index, self.role, prompt, system, heat) for index, heat in each]
-        given = self.role, state.task, system, self.toolset.names(), state.max_steps
+        given = self.role, task, system, self.toolset.names(), state.max_steps
         return [sample_trial(n, *given, heat).using(lane=self.toolset.lane) for n, heat in each]

@@ -14,7 +14,7 @@ from qitos.engine.jobs import Job
 from qitos.engine.routing import Roles
 from qitos.engine.runtime import runtime
 from qitos.kit.acting import WORKSPACE_TOOLS, Toolset, sampling_temperature, with_files
-from qitos.kit.judging import Verifier, run_check, usable
+from qitos.kit.judging import Verifier, run_check, usable, with_check
 from qitos.recipes.lats import jobs
 from qitos.recipes.lats.critic import LATSCritic
 from qitos.recipes.lats.prompting import lessons
@@ -38,7 +38,7 @@ class LATSAgent(AgentModule[LATSState, dict[str, Any], Job]):
         verify: Verifier | None = None,
         roles: Roles | None = None,
         width: FanOut = 3,
-        max_depth: PositiveCount = 6,
+        max_depth: PositiveCount | None = None,
         value_weight: Share = 0.5,
         parallel_rollouts: FanOut = 1,
         temperature: NonNegative | None = None,
@@ -102,12 +102,12 @@ class LATSAgent(AgentModule[LATSState, dict[str, Any], Job]):
         # LATSCritic's advice is the lessons themselves; another critic's is added to them.
         learnt = dict.fromkeys([lessons(state.failed_paths, state.reflections), advice])
         return jobs.Brief(
-            task=with_files(state.task),
+            task=with_files(with_check(state.task, self.verify)),
             lessons="\n\n".join(filter(None, learnt)),
             tools=self.toolset.names(),
             lane=self.toolset.lane,
             temperature=sampling_temperature(jobs.EXPAND, self.temperature),
             width=self.width,
-            max_depth=self.max_depth,
+            max_depth=self.max_depth or runtime().options.turns // 2,
             value_weight=self.value_weight,
         )

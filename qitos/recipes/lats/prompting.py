@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from qitos.core.model import Message
 from qitos.core.prompts import Prompts
 from qitos.core.text import shorten
+from qitos.engine.active import active_options
 from qitos.recipes.lats.tree import Node
 
 PROMPTS = Prompts(__file__)
 REMEMBERED_FAILURES = 3
-MAX_FAILURE_CHARACTERS = 2_000
 
 
 def path_text(steps: Sequence[Node]) -> str:
@@ -31,8 +31,10 @@ def turns(opening: str, steps: Sequence[Node], is_last: bool) -> list[Message]:
 
 def lessons(failed_paths: Sequence[str], reflections: Sequence[str]) -> str:
     """The latest failures, each with its reflection. Empty when there are none."""
+    # Every later request carries them, so the middle of a long path is left to its reflection.
+    most = active_options().shown.page // 2
     failures = [
-        (shorten(path, MAX_FAILURE_CHARACTERS), shorten(reflection, MAX_FAILURE_CHARACTERS))
+        (shorten(path, most), reflection)
         for path, reflection in zip(failed_paths, reflections, strict=False)
     ]
     return PROMPTS.render("lessons", failures=failures[-REMEMBERED_FAILURES:])

@@ -1,5 +1,6 @@
 system: |
-  Solve the task one step at a time. Each reply is one step.
+  Solve the task. Each reply is one step of a search, which tries several steps and follows the most
+  promising, so make each one count. Check your work before you answer: an answer ends the branch.
 
 said: |
   {% if step.thought %}
@@ -49,14 +50,10 @@ evidence: |
   {% endif %}
 
 value_system: |
-  You judge an unfinished attempt at a task. Say briefly whether its last step helps. Then score
-  how likely it is to lead to a correct answer, from 0 (a dead end) to 1 (certain).
-  Reply in JSON: {"feedback": "...", "score": 0 to 1}
-
-  Example. Task: When was Ada Lovelace born? Action: search("Ada") Observation: Error: no page.
-  {"feedback": "The search failed, so nothing was learnt.", "score": 0.2}
-  Example. Task: What is 6 times 7, plus 1? Action: multiply(6, 7) Observation: 42
-  {"feedback": "The product is right, and only adding 1 is left.", "score": 0.9}
+  You guide a search by judging an unfinished attempt at a task. Say briefly what its last step
+  achieved, going by the observations and not by what it hoped. Then score how likely the attempt is
+  to end in a correct answer, from 0 (a dead end) to 1 (certain). Of two sound attempts, the one that
+  is further on scores more. One that weakens a test or a check scores 0.
 
 value: |
   Task: {{ task }}
@@ -66,7 +63,9 @@ value: |
   Reply in JSON: {"feedback": "...", "score": 0 to 1}
 
 reflect_system: |
-  An attempt at a task failed. In two or three sentences, say why, and what to do differently.
+  An attempt at a task has failed. Say in one short paragraph what caused that, what it found that
+  is worth keeping, and what to do differently. Later attempts see your note, but perhaps not all of
+  this one, so name the files, values and commands that matter.
 
 reflect: |
   Task: {{ task }}

@@ -30,6 +30,8 @@ class Search:
         self.tree = Tree(state.tree)
         self.winner: Node | None = None
         self._reported = len(state.tree)
+        self._ends: set[int] = set()
+        """The steps that ended their branch, by an answer or at the depth then allowed."""
 
     def simulate(self, at_once: int) -> float:
         """Run up to `at_once` simulations, and return their highest reward."""
@@ -60,6 +62,8 @@ class Search:
         """Each level hangs under the most valued step of the one before, as in the rollout."""
         for level in levels:
             simulation.options = [self.tree.attach(simulation.at, step) for step in level]
+            attached = zip(simulation.options, level, strict=True)
+            self._ends |= {node["id"] for node, step in attached if step["closed"]}
             if level is not levels[-1]:
                 simulation.at = simulation.options[level.index(most_valued(level))]
         if not simulation.options:
@@ -82,7 +86,7 @@ class Search:
         return going
 
     def _is_terminal(self, node: Node) -> bool:
-        return node["answer"] is not None or node["depth"] >= self.brief["max_depth"]
+        return node["id"] in self._ends
 
     def _reward(self, answered: list[Node]) -> None:
         if self.verifier is None:

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from qitos.core.agent import AgentModule
-from qitos.core.decision import Decision, Failure
+from qitos.core.decision import BLOCKED, Decision, Failure
 from qitos.core.errors import UsageError
 from qitos.core.model import LLM
-from qitos.core.prompts import Prompts
-from qitos.core.text import shorten
 from qitos.engine.critic import Critic
 from qitos.engine.jobs import Job
 from qitos.engine.routing import Roles
@@ -18,12 +16,8 @@ from qitos.kit.listing import file_listing
 from qitos.kit.specialists.team import BUILT_IN, Specialist, Team
 from qitos.recipes.magentic_one.critic import ProgressCritic
 from qitos.recipes.magentic_one.ledger import Facts, Plan, ProgressLedger, ledger_for, score_round
+from qitos.recipes.magentic_one.prompting import CHECK, PROMPTS, ask, continued, prompt, system
 from qitos.recipes.magentic_one.state import MagenticOneState
-
-PROMPTS = Prompts(__file__)
-MAX_REPORT_CHARACTERS = 12_000
-CHECK = "the check"
-"""The verifier's name in the transcript."""
 
 
 def _member(given: Specialist) -> Specialist:
@@ -72,15 +66,20 @@ class MagenticOneOrchestrator(AgentModule[MagenticOneState, dict[str, Any], Job]
         if state.needs_plan:
             self._plan(state, advice)
             advice = None
+        state.blocked = None  # A critic of the user's own may have sent it back to work.
         ledger = self._progress(state, advice)
         if ledger.is_request_satisfied:
             return self._conclude(state, ledger)
+        if ledger.is_blocked:
+            state.blocked = ledger.reasoning
+            answer = PROMPTS.render("blocked", reason=ledger.reasoning)
+            return Decision.final(answer, meta={BLOCKED: ledger.reasoning})
         score = score_round(state, ledger)
         meta = {"score": score, "assignments": [one.model_dump() for one in ledger.assignments]}
         if state.stalls_after(score) >= state.max_stalls:
             return Decision.wait(ledger.reasoning, meta)  # The plan is about to be dropped.
         jobs = [
-            self.team.job(one.specialist, self._prompt("brief", state, instruction=one.instruction))
+            self.team.job(one.specialist, prompt("brief", state, instruction=one.instruction))
             for one in ledger.assignments
         ]
         return Decision.act(jobs, ledger.reasoning, meta)
@@ -94,11 +93,10 @@ class MagenticOneOrchestrator(AgentModule[MagenticOneState, dict[str, Any], Job]
         for assignment, result in zip(assignments, results, strict=True):
             if isinstance(result, Failure):
                 result = {"report": str(result), "succeeded": False}
-            report = shorten(result["report"], MAX_REPORT_CHARACTERS)
-            state.transcript.append(assignment | result | {"report": report})
+            state.transcript.append(assignment | result)
             if result["succeeded"]:
                 state.completed_tasks.append(assignment["instruction"])
-                state.latest_report = report
+                state.latest_report = result["report"]
         if conflicts := observation.get("conflicts"):
             state.transcript[-1]["report"] += "\n" + PROMPTS.render(
                 "conflicts", conflicts=conflicts
@@ -115,24 +113,23 @@ class MagenticOneOrchestrator(AgentModule[MagenticOneState, dict[str, Any], Job]
 
     def _plan(self, state: MagenticOneState, advice: str | None) -> None:
         """Write the task ledger. A failed transcript informs it, and only then is dropped."""
-        current, system = runtime(), self._system()
+        if state.check_notice is None:
+            state.check_notice = judging.check_notice(self.verify)
+        state.setting = {"team": self.team.described(), "files": file_listing()}
         again = "_again" if state.replan_count else ""
-        prompt = self._prompt(f"facts{again}", state)
-        state.fact_bank = current.ask_json("magentic.facts", prompt, Facts, system=system).facts
-        prompt = self._prompt(f"plan{again}", state, advice=advice)
-        state.task_ledger = _approved_plan(prompt, system)
-        state.transcript, state.last_round, state.needs_plan = [], 0, False
-        current.emit("plan", facts=state.fact_bank, steps=state.task_ledger)
+        state.fact_bank = ask("magentic.facts", prompt(f"facts{again}", state), Facts, state).facts
+        state.task_ledger = _approved_plan(prompt(f"plan{again}", state, advice=advice), state)
+        state.setting["facts"] = list(state.fact_bank)
+        state.transcript, state.ledgers, state.last_round, state.needs_plan = [], [], 0, False
+        runtime().emit("plan", facts=state.fact_bank, steps=state.task_ledger)
 
     def _progress(self, state: MagenticOneState, advice: str | None) -> ProgressLedger:
-        ledger = runtime().ask_json(
-            "magentic.progress",
-            self._prompt("progress", state, advice=advice, check=CHECK),
-            ledger_for(tuple(self.team.descriptions)),
-            system=self._system(),
-        )
+        request = continued("progress", state, advice=advice)
+        ledger = ask("magentic.progress", request, ledger_for(tuple(self.team.descriptions)), state)
+        said = {"reply": ledger.model_dump_json(), "turns": len(state.transcript), "advice": advice}
+        state.ledgers.append(said)
         state.fact_bank = list(dict.fromkeys([*state.fact_bank, *ledger.new_facts]))
-        runtime().emit("ledger", **ledger.model_dump())
+        runtime().emit("ledger", **ledger.model_dump(exclude={"is_blocked"}))
         return ledger
 
     def _conclude(self, state: MagenticOneState, ledger: ProgressLedger) -> Decision[Job]:
@@ -142,35 +139,25 @@ class MagenticOneOrchestrator(AgentModule[MagenticOneState, dict[str, Any], Job]
             check = judging.verify(self.verify, state.task, answer)
             state.checks.append({"answer": answer} | check.model_dump())
             if check.score < 1:
-                asked = PROMPTS.render("check", answer=shorten(answer, MAX_REPORT_CHARACTERS))
-                report = shorten(check.feedback, MAX_REPORT_CHARACTERS)
-                turn = {"specialist": CHECK, "instruction": asked, "report": report}
+                asked = PROMPTS.render("check", answer=answer)
+                turn = {"specialist": CHECK, "instruction": asked, "report": check.feedback}
                 state.transcript.append(turn | {"succeeded": False})
                 state.last_round = 1
                 return Decision.wait("The check failed.", {"score": 0.0})
         return Decision.final(answer, ledger.reasoning)
 
     def _answer(self, state: MagenticOneState, finished: bool) -> str:
-        prompt = self._prompt("final", state, finished=finished)
-        answer = runtime().ask("magentic.final", prompt, system=self._system())
+        request = continued("final", state, finished=finished)
+        answer = runtime().ask("magentic.final", request, system=system(state))
         return answer or state.latest_report or ""
 
-    def _system(self) -> str:
-        return PROMPTS.render("system", team=self.team.descriptions)
 
-    def _prompt(self, name: str, state: MagenticOneState, **values: Any) -> str:
-        given = {"state": state, "team": self.team.descriptions, "files": file_listing()}
-        parts = {part: PROMPTS.render(part, **given) for part in ("task", "ledger", "transcript")}
-        return PROMPTS.render(name, **given, **parts, **values)
-
-
-def _approved_plan(prompt: str, system: str) -> list[str]:
-    current = runtime()
+def _approved_plan(request: str, state: MagenticOneState) -> list[str]:
     while True:
-        steps = current.ask_json("magentic.plan", prompt, Plan, system=system).steps
+        steps = ask("magentic.plan", request, Plan, state).steps
         shown = "\n".join(steps)
-        verdict = current.review("plan", shown)
+        verdict = runtime().review("plan", shown)
         if verdict.approved:
             edited = [line.strip() for line in verdict.text.splitlines() if line.strip()]
             return steps if verdict.text == shown else edited
-        prompt += "\n\n" + PROMPTS.render("rejected", plan=shown, reason=verdict.text)
+        request += "\n\n" + PROMPTS.render("rejected", plan=shown, reason=verdict.text)

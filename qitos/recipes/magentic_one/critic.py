@@ -28,6 +28,8 @@ class ProgressCritic(Critic):
     def evaluate(self, state: Any, decision: Any, results: Any) -> CriticResult:
         if not isinstance(state, MagenticOneState):
             return CriticResult("continue")
+        if state.blocked is not None:
+            return CriticResult("stop", f"Blocked: {state.blocked}", 0.0, incomplete=True)
         if decision is not None and decision.mode == "final":
             return CriticResult("stop", "The request is satisfied.", 1.0)
         self.setup(state)

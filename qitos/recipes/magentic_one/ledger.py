@@ -1,23 +1,19 @@
 """The replies that the orchestrator asks for, and the score of a round."""
 
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model, model_validator
 
 from qitos.recipes.magentic_one.state import MagenticOneState
 
 MAX_ASSIGNMENTS = 16
+ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
 
 def _ask_for_every_field(schema: dict[str, Any]) -> None:
     """We accept a reply that leaves defaults out, but a server that enforces schemas should not."""
     schema["required"] = list(schema["properties"])
-
-
-def _at_most(items: int) -> Any:
-    """Stops a small model that would list for ever. Only the schema says so: we accept more."""
-    return Field(json_schema_extra={"maxItems": items})
 
 
 class _Reply(BaseModel):
@@ -29,11 +25,11 @@ class _Reply(BaseModel):
 
 
 class Facts(_Reply):
-    facts: Annotated[list[str], _at_most(8)]
+    facts: list[str]
 
 
 class Plan(_Reply):
-    steps: Annotated[list[str], _at_most(8)]
+    steps: list[str]
 
 
 class Assignment(_Reply):
@@ -46,13 +42,15 @@ class ProgressLedger(_Reply):
     is_request_satisfied: bool
     is_in_loop: bool
     is_progress_being_made: bool
-    new_facts: Annotated[list[str], _at_most(4)] = []
+    is_blocked: bool = False
+    new_facts: list[str] = []
     assignments: list[Assignment] = []
 
     @model_validator(mode="before")
     @classmethod
     def _ignore_what_does_not_matter(cls, given: Any) -> Any:
-        done = str(given.get("is_request_satisfied")).lower() == "true"
+        endings = (given.get("is_request_satisfied"), given.get("is_blocked"))
+        done = any(str(one).lower() == "true" for one in endings)
         return {
             name: value
             for name, value in given.items()
@@ -61,7 +59,7 @@ class ProgressLedger(_Reply):
 
     @model_validator(mode="after")
     def _gives_work_until_done(self) -> Self:
-        if not self.is_request_satisfied and not self.assignments:
+        if not (self.is_request_satisfied or self.is_blocked or self.assignments):
             raise ValueError("assignments is empty, but the request is not satisfied")
         return self
 
@@ -83,6 +81,21 @@ def ledger_for(team: tuple[str, ...]) -> type[ProgressLedger]:
     assignment: Any = create_model("Assignment", __base__=Assignment, specialist=(name, ...))
     assignments: Any = (list[assignment], Field([], max_length=MAX_ASSIGNMENTS))
     return create_model("ProgressLedger", __base__=ProgressLedger, assignments=assignments)
+
+
+def _narrowed(schema: dict[str, Any]) -> None:
+    fields = schema["properties"]
+    fields.pop("is_blocked", None)
+    for name, most in (("facts", 8), ("steps", 8), ("new_facts", 4)):
+        if name in fields:
+            fields[name]["maxItems"] = most
+    _ask_for_every_field(schema)
+
+
+@cache
+def for_small_model(reply: type[ReplyT]) -> type[ReplyT]:
+    """It would list for ever, and give up at once. Only the schema says so: we accept more."""
+    return type(reply.__name__, (reply,), {"model_config": {"json_schema_extra": _narrowed}})
 
 
 def score_round(state: MagenticOneState, ledger: ProgressLedger) -> float:

@@ -1,7 +1,8 @@
 system: |
   {% if proposals %}
-  Several models answered the user's request. Their responses are below, and any may be wrong.
-  Check them, keep what is right, and write one accurate answer in the form that the user asks for.
+  Several models answered the user's request. Their responses are below. Any may be wrong, even where
+  they agree, so check them by your own reasoning. Then write one answer that keeps what is right and
+  adds what is missing, in the form that the user asks for. The user has not seen the responses.
   {% for proposal in proposals %}
 
   Response {{ loop.index }}:

@@ -35,7 +35,7 @@ class ReflexionAgent(AgentModule[ReflexionState, dict[str, Any], Job]):
         roles: Any = None,
         verify: judging.Verifier | None = None,
         memory_size: PositiveCount = 3,
-        trial_steps: PositiveCount = 10,
+        trial_steps: PositiveCount | None = None,
         temperature: NonNegative | None = None,
     ) -> None:
         super().__init__(llm=llm, roles=roles)
@@ -67,7 +67,7 @@ class ReflexionAgent(AgentModule[ReflexionState, dict[str, Any], Job]):
             system += f"\n{advice}"
         job = trial(
             "reflexion.act",
-            state.task,
+            judging.with_check(state.task, self.verify),
             self.toolset,
             system=system,
             max_steps=self.trial_steps,

@@ -6,7 +6,7 @@ from qitos.core.checked import Count, Share, checked
 from qitos.core.decision import Action, Decision
 from qitos.core.errors import TruncatedReply
 from qitos.core.prompts import Prompts
-from qitos.core.text import as_text, shorten
+from qitos.core.text import as_text
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
 from qitos.engine.runtime import active_runtime
@@ -15,7 +15,6 @@ from qitos.kit.judging import Judgement, judge
 from qitos.recipes.reflexion.state import ReflexionState, new_trial
 
 PROMPTS = Prompts(__file__)
-MAX_QUOTED_CHARACTERS = 2000
 
 
 class ReflexionCritic(Critic):
@@ -69,9 +68,7 @@ def _as_trial(decision: Any, results: list[Any]) -> dict[str, Any]:
 
 
 def _evidence(trial: dict[str, Any]) -> str:
-    return PROMPTS.render(
-        "evidence", trial=trial, short=lambda text: shorten(text, MAX_QUOTED_CHARACTERS)
-    )
+    return PROMPTS.render("evidence", trial=trial)
 
 
 def _judged(task: str, trial: dict[str, Any]) -> Judgement:

@@ -1,5 +1,5 @@
 act: |
-  Solve the task.
+  Solve the task, and check your work before you answer.
   {% if lessons %}
   Your earlier attempts failed, and their changes were undone. Use what you learned:
   {% for lesson in lessons %}
@@ -13,11 +13,11 @@ evidence: |
   The attempt:
   {% endif %}
   {% if step.thought %}
-  Thought: {{ short(step.thought) }}
+  Thought: {{ step.thought }}
   {% endif %}
   {% for done in step.actions %}
-  Action: {{ short(done.action) }}
-  Observation: {{ short(done.observation) }}
+  Action: {{ done.action }}
+  Observation: {{ done.observation }}
   {% if done.problem %}
   Problem: {{ done.problem }}
   {% endif %}
@@ -40,8 +40,10 @@ unanswered: |
   The work is in the files. {{ feedback }}
 
 reflect_system: |
-  An attempt at a task has failed. In two or three sentences, say what caused the failure and what
-  to do differently. The next attempt starts afresh and sees only your note, so be specific.
+  An attempt at a task has failed. Write a note for the next one, which starts from the original
+  files and sees only your note. Say what caused the failure, what was right and should be done
+  again, and what to do differently. Name the files, values and commands that matter. Never advise
+  weakening a test or a check.
 
 reflect: |
   Task: {{ task }}

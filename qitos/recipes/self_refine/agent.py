@@ -45,7 +45,8 @@ class SelfRefineAgent(AgentModule[SelfRefineState, dict[str, Any], Any]):
         advice = observation.get("instruction")
         if advice and state.drafts[-1]["feedback"] is None:  # From a critic of the user's own.
             state.note_feedback(advice, state.drafts[-1]["score"])
-        turns = [{"role": "user", "content": with_file_texts(state.task)}]
+        task = with_file_texts(judging.with_check(state.task, self.verify))
+        turns = [{"role": "user", "content": task}]
         for draft in state.drafts:
             further = advice if draft is state.drafts[-1] and advice != draft["feedback"] else None
             request = PROMPTS.render("refine", feedback=draft["feedback"], advice=further)

@@ -8,7 +8,8 @@ refine: |
   {{ advice }}
   {% endif %}
 
-  Write a better answer to the task. Give the whole new answer, and nothing else.
+  Write a better answer to the task: fix what the feedback rightly finds, and keep what was good.
+  Give the whole new answer, and nothing else.
 
 improve: |
-  The answer is not good enough yet. Find its faults and mend them.
+  The answer is not good enough yet. Find its faults and fix them.
