@@ -10,17 +10,20 @@ import zlib
 from collections.abc import Iterator
 from itertools import count, filterfalse, pairwise
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from qitos.core.errors import UsageError
-from qitos.engine.workspace import Workspace
+from qitos.engine.workspace import File, Workspace
 
 ANSWER, PATCH = "answer.md", "changes.patch"
+_MAX_NAMED = 5
+_LINK_MODE = b"120000"
 _LENGTHS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def check_out_folder(folder: Path, inputs: Workspace) -> None:
     """Refuse what can be foreseen while the run has cost nothing."""
-    for name in (ANSWER, PATCH, *inputs.paths()):
+    for name in (ANSWER, PATCH, *inputs.entries()):
         if os.path.lexists(folder / name):
             raise UsageError(
                 f"{folder / name} exists, and --out overwrites nothing. Use a new folder."
@@ -33,19 +36,26 @@ def check_out_folder(folder: Path, inputs: Workspace) -> None:
 
 
 def write_output(folder: Path, answer: str, before: Workspace, after: Workspace) -> list[str]:
-    """Returns a remark for each file that is not where the run had it."""
+    """Returns a remark for each file that is not where the run had it, or not in the patch."""
     folder.mkdir(parents=True, exist_ok=True)
-    _create(folder, ANSWER, (answer + "\n").encode(errors="replace"))
-    _create(folder, PATCH, b"".join(_patch(before, after)))
+    meant = list(filterfalse(_belongs_to_git, after.meant_changes(before)))
+    patch = b"".join(_patch(meant, before, after))
+    for name, content in ((ANSWER, (answer + "\n").encode(errors="replace")), (PATCH, patch)):
+        with _free_path(folder, name).open("xb") as stream:
+            stream.write(content)
     remarks = []
-    if any(map(_belongs_to_git, after.paths())):
+    if any(map(_belongs_to_git, after.entries())):
         remarks.append("Left out the .git that the run made: git would run commands from it.")
-    for path in filterfalse(_belongs_to_git, after.paths()):
-        target = _create(folder, path, after.read(path))
-        if after.file(path).executable:
-            target.chmod(0o755)
-        if target != folder / path:
-            remarks.append(f"{folder / path} was taken, so the run's file is {target}.")
+    unwanted = {*after.litter_since(before), *filter(_belongs_to_git, after.entries())}
+    for path, file in after.entries().items():
+        if path not in unwanted:
+            after.create(target := _free_path(folder, path), file)
+            if target != folder / path:
+                remarks.append(f"{folder / path} was taken, so the run's file is {target}.")
+    if ignored := sorted({*after.changed_since(before)} - {*meant} - unwanted):
+        more = f" and {len(ignored) - _MAX_NAMED} more" * (len(ignored) > _MAX_NAMED)
+        names = ", ".join(ignored[:_MAX_NAMED]) + more
+        remarks.append(f"In {folder} but not in the patch, as ignored or private: {names}.")
     return remarks
 
 
@@ -53,7 +63,7 @@ def _belongs_to_git(path: str) -> bool:
     return ".git" in path.lower().split("/")
 
 
-def _create(folder: Path, path: str, content: bytes) -> Path:
+def _free_path(folder: Path, path: str) -> Path:
     *parents, name = PurePosixPath(path).parts
     for part in parents:  # Never through a link, which could lead out of the folder.
         folder = next(
@@ -62,10 +72,7 @@ def _create(folder: Path, path: str, content: bytes) -> Path:
             if not one.is_symlink() and (one.is_dir() or not one.exists())
         )
         folder.mkdir(exist_ok=True)
-    target = next(one for one in _names(folder, name) if not os.path.lexists(one))
-    with target.open("xb") as file:
-        file.write(content)
-    return target
+    return next(one for one in _names(folder, name) if not os.path.lexists(one))
 
 
 def _names(folder: Path, name: str) -> Iterator[Path]:
@@ -75,29 +82,47 @@ def _names(folder: Path, name: str) -> Iterator[Path]:
         yield wanted.with_stem(f"{wanted.stem}-{number}")
 
 
-def _patch(before: Workspace, after: Workspace) -> Iterator[bytes]:
+def _patch(paths: list[str], before: Workspace, after: Workspace) -> Iterator[bytes]:
     """For `git apply`."""
-    old_paths, new_paths = set(before.paths()), set(after.paths())
-    for path in filterfalse(_belongs_to_git, after.changed_since(before)):
-        old = before.read(path) if path in old_paths else b""
-        new = after.read(path) if path in new_paths else b""
-        a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
-        yield b"diff --git " + a + b" " + b + b"\n"
-        if path not in old_paths:
-            a = b"/dev/null"
-            yield b"new file mode " + _mode(after, path)
-        elif path not in new_paths:
-            b = b"/dev/null"
-            yield b"deleted file mode " + _mode(before, path)
-        elif _mode(before, path) != _mode(after, path):
-            yield b"old mode " + _mode(before, path) + b"new mode " + _mode(after, path)
-        if old != new and (b"\0" in old or b"\0" in new):
-            yield from _binary(
-                old if path in old_paths else None, new if path in new_paths else None
-            )
-            continue
-        for line in _diff(io.BytesIO(old).readlines(), io.BytesIO(new).readlines(), a, b):
-            yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+    old_files, new_files = before.entries(), after.entries()
+    for path in paths:
+        old, new = _version(before, old_files.get(path)), _version(after, new_files.get(path))
+        if old and new and (old.mode == _LINK_MODE) != (new.mode == _LINK_MODE):
+            # Git turns a file into a link, or back, only by deleting it first.
+            yield from _change(path, old, None)
+            old = None
+        yield from _change(path, old, new)
+
+
+class _Version(NamedTuple):
+    mode: bytes
+    content: bytes
+
+
+def _version(files: Workspace, file: File | None) -> _Version | None:
+    if file is None:
+        return None
+    mode = _LINK_MODE if file.link else b"100755" if file.executable else b"100644"
+    return _Version(mode, files.blobs.get_blob(file.digest))
+
+
+def _change(path: str, old: _Version | None, new: _Version | None) -> Iterator[bytes]:
+    a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
+    yield b"diff --git " + a + b" " + b + b"\n"
+    if new and not old:
+        a = b"/dev/null"
+        yield b"new file mode %s\n" % new.mode
+    elif old and not new:
+        b = b"/dev/null"
+        yield b"deleted file mode %s\n" % old.mode
+    elif old and new and old.mode != new.mode:
+        yield b"old mode %s\nnew mode %s\n" % (old.mode, new.mode)
+    was, now = old.content if old else b"", new.content if new else b""
+    if was != now and (b"\0" in was or b"\0" in now):
+        yield from _binary(was if old else None, now if new else None)
+        return
+    for line in _diff(io.BytesIO(was).readlines(), io.BytesIO(now).readlines(), a, b):
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 
 def _diff(old: list[bytes], new: list[bytes], a: bytes, b: bytes) -> Iterator[bytes]:
@@ -143,10 +168,6 @@ def _object_id(content: bytes | None) -> bytes:
         return b"0" * 40
     blob = b"blob %d\0" % len(content) + content
     return hashlib.sha1(blob, usedforsecurity=False).hexdigest().encode()
-
-
-def _mode(files: Workspace, path: str) -> bytes:
-    return b"100755\n" if files.file(path).executable else b"100644\n"
 
 
 def _quoted(name: str) -> bytes:

@@ -2,26 +2,23 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-from pathspec import GitIgnoreSpec
 
 from qitos.core import limits
 from qitos.core.errors import ToolError, UsageError
-from qitos.engine.workspace import CACHE_FOLDERS, Workspace, check_sizes
+from qitos.engine.ignoring import PRIVATE
+from qitos.engine.links import Link
+from qitos.engine.project import Project
+from qitos.engine.workspace import Source, Workspace, check_sizes, size_of
 
 Files = Mapping[str, bytes | str] | Iterable[str | os.PathLike[str]]
 """Contents by workspace path, or files and folders on disk."""
 
-_PRIVATE = GitIgnoreSpec.from_lines(
-    [".git", ".qitos", ".env", ".env.*", "!.env.example", *CACHE_FOLDERS]
+_REMEDY = (
+    "Give fewer or smaller files, or list what to leave out in a .gitignore or .git/info/exclude."
 )
-_REMEDY = "Give fewer or smaller files, or list what to leave out in a .gitignore."
-_Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
 def check_task(task: str) -> None:
@@ -35,7 +32,7 @@ def gather(files: Files | None, warn: Callable[[str], object] = lambda message: 
     """As with `cp -r`, `data` arrives as `data/`, and `data/.` puts its contents at the top."""
     if files is None:
         return Workspace()
-    sources: dict[str, bytes | Path] = {}
+    sources: dict[str, Source] = {}
     if isinstance(files, Mapping):
         for name, content in files.items():
             if (name := posixpath.normpath(name)) in sources:
@@ -46,11 +43,7 @@ def gather(files: Files | None, warn: Callable[[str], object] = lambda message: 
         with _reading():
             sources.update(_from_disk(map(str, given), warn))
     with _reading():
-        sizes = {
-            name: source.stat().st_size if isinstance(source, Path) else len(source)
-            for name, source in sources.items()
-        }
-        check_sizes(sizes, _REMEDY)
+        check_sizes({name: size_of(source) for name, source in sources.items()}, _REMEDY)
         return Workspace().with_files(sources)
 
 
@@ -64,11 +57,11 @@ def _reading() -> Iterator[None]:
         raise UsageError(str(error)) from None
 
 
-def _from_disk(paths: Iterable[str], warn: Callable[[str], object]) -> dict[str, Path]:
-    found: dict[str, Path] = {}
+def _from_disk(paths: Iterable[str], warn: Callable[[str], object]) -> dict[str, Path | Link]:
+    found: dict[str, Path | Link] = {}
     for given in paths:
         for name, source in _expand(given, warn):
-            if not found.setdefault(name, source).samefile(source):
+            if not _same(found.setdefault(name, source), source):
                 raise UsageError(
                     f"{found[name]} and {source} would both be {name!r} in the workspace. "
                     "Give their folders instead, or rename one."
@@ -78,73 +71,27 @@ def _from_disk(paths: Iterable[str], warn: Callable[[str], object]) -> dict[str,
     return found
 
 
-def _expand(given: str, warn: Callable[[str], object]) -> Iterator[tuple[str, Path]]:
+def _same(one: Path | Link, other: Path | Link) -> bool:
+    on_disk = isinstance(one, Path) and isinstance(other, Path)
+    return one == other or (on_disk and os.path.samefile(str(one), str(other)))
+
+
+def _expand(given: str, warn: Callable[[str], object]) -> Iterator[tuple[str, Path | Link]]:
     path = Path(os.path.expanduser(given))
     name = os.path.basename(given.rstrip("/"))
     if not given or not path.exists():
         raise UsageError(f"There is no file or folder {given!r}. Check the path.")
-    if _PRIVATE.match_file(name):
+    if PRIVATE.match_file(name):
         raise UsageError(f"{given} may hold secrets, so it stays out of every workspace.")
     if path.is_file():
         yield name, path
     elif path.is_dir():
-        root = path.resolve()
         prefix = "" if name in (".", "..", "") else f"{name}/"
-        kept = dict.fromkeys(_unignored(root, _rules_above(root), warn))
-        if not kept:
+        empty = True
+        for below, source in Project(path.resolve(), warn).files():
+            empty = False
+            yield prefix + below, source
+        if empty:
             warn(f"{given} adds nothing: it is empty, or all its files are ignored.")
-        for file in kept:
-            if not file.is_symlink() or (file.is_file() and file.resolve() in kept):
-                yield prefix + file.relative_to(root).as_posix(), file
-            else:
-                warn(f"Left out {file}: it is a link to something other than a file given here.")
     else:
         raise UsageError(f"{given} is neither a regular file nor a folder.")
-
-
-def _rules_in(folder: Path) -> _Rules:
-    file = folder / ".gitignore"
-    if not file.is_file():
-        return []
-    patterns: list[Any] = []
-    for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():
-        with suppress(ValueError, re.error):  # Git, too, skips a malformed pattern.
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [(folder, GitIgnoreSpec(patterns))]
-
-
-def _rules_above(root: Path) -> _Rules:
-    """The repository's rules for a subfolder, less those that ignore the subfolder itself."""
-    rules: _Rules = []
-    for folder in [root, *root.parents]:
-        if folder != root:
-            rules = _rules_in(folder) + rules
-        if (folder / ".git").exists():
-            return [] if _ignored(root, rules) else rules
-    return []
-
-
-def _ignored(path: Path, rules: _Rules) -> bool:
-    suffix = "/" if path.is_dir() else ""
-    for folder, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + suffix).include
-        if verdict is not None:
-            return verdict
-    return False
-
-
-def _unignored(root: Path, rules: _Rules, warn: Callable[[str], object]) -> Iterator[Path]:
-    pending, count = [(root, rules)], 0
-    while pending and count <= limits.MAX_WORKSPACE_FILES:
-        folder, rules = pending.pop()
-        rules = rules + _rules_in(folder)
-        for path in sorted(folder.iterdir()):
-            if _PRIVATE.match_file(path.name) or _ignored(path, rules):
-                continue
-            if path.is_symlink() or path.is_file():
-                count += not path.is_symlink()
-                yield path
-            elif path.is_dir():
-                pending.append((path, rules))
-            else:
-                warn(f"Left out {path}: it is not a regular file.")

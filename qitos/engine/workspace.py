@@ -6,21 +6,27 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from qitos.core import limits
 from qitos.core.errors import TooLarge, ToolError
-from qitos.engine.journal import FORMAT_VERSION, Blobs, MemoryBlobs, check_version
+from qitos.engine.ignoring import CACHE_FOLDERS, LITTER, PRIVATE, VENV_MARK, IgnoreRules
+from qitos.engine.journal import Blobs, MemoryBlobs, check_version
+from qitos.engine.links import Link, read_link, stays_inside
 
-CACHE_FOLDERS = frozenset({"__pycache__", ".pytest_cache"})
+Source = bytes | Path | Link
+_MAX_LINKS_FOLLOWED = 40
 
 
 class File(NamedTuple):
     digest: str
     size: int
     executable: bool
+    link: str = ""
+    """The target, if this is a symbolic link. As in git, that is also its content."""
 
 
 _EMPTY_FOLDER = File("", 0, False)
@@ -56,6 +62,12 @@ def check_sizes(sizes: Mapping[str, int], remedy: str) -> None:
     limits.check_size("The workspace", sum(sizes.values()), limits.MAX_WORKSPACE_BYTES, remedy)
 
 
+def size_of(source: Source) -> int:
+    if isinstance(source, Link):
+        return len(os.fsencode(source.target))
+    return source.stat().st_size if isinstance(source, Path) else len(source)
+
+
 class Workspace:
     def __init__(self, blobs: Blobs | None = None, digest: str = "") -> None:
         self.blobs = blobs if blobs is not None else MemoryBlobs()
@@ -67,16 +79,40 @@ class Workspace:
     def _manifest(self) -> dict[str, File]:
         # Not a `cached_property`, whose one lock all threads would queue for on Python 3.11.
         if self._files is None:
-            stored = json.loads(self.blobs.get_blob(self.digest))
-            check_version(stored["version"], "This workspace")
-            self._files = {inside(path): File(*file) for path, file in stored["files"].items()}
+            self._files = _decoded(self.blobs.get_blob(self.digest))
         return self._files
 
+    def entries(self) -> dict[str, File]:
+        """The files and the links themselves, in order."""
+        return {path: file for path, file in sorted(self._manifest.items()) if file.digest}
+
     def paths(self) -> list[str]:
-        return sorted(path for path, file in self._manifest.items() if file != _EMPTY_FOLDER)
+        """All that can be read: the files, and the links that lead to one."""
+        return [path for path, file in self.entries().items() if not file.link or self.has(path)]
+
+    def resolved(self, path: str) -> str:
+        """Where `path` leads through any links. Nothing need be there."""
+        pending, followed = inside(path).split("/"), 0
+        real: list[str] = []
+        while pending:
+            part = pending.pop(0)
+            if part == "..":
+                del real[-1:]
+            elif link := self._manifest.get("/".join([*real, part]), _EMPTY_FOLDER).link:
+                pending[:0] = PurePosixPath(link).parts
+                if (followed := followed + 1) > _MAX_LINKS_FOLLOWED:
+                    raise ToolError(f"{path!r} leads into a circle of links. Remove one of them.")
+            else:
+                real.append(part)
+        return "/".join(real) or "."
+
+    def has(self, path: str) -> bool:
+        with suppress(ToolError):
+            return bool(self.file(path))
+        return False
 
     def file(self, path: str) -> File:
-        file = self._manifest.get(inside(path), _EMPTY_FOLDER)
+        file = self._manifest.get(self.resolved(path), _EMPTY_FOLDER)
         if file == _EMPTY_FOLDER:
             raise ToolError(f"There is no file {path!r} in the workspace.")
         return file
@@ -92,24 +128,48 @@ class Workspace:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the files under `folder`. Nothing there is overwritten."""
-        for path, file in self._manifest.items():
-            target = Path(folder, path)
-            if file == _EMPTY_FOLDER:
-                target.mkdir(parents=True, exist_ok=True)
-                continue
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("xb") as stream:
-                stream.write(self.blobs.get_blob(file.digest))
-            if file.executable:
-                target.chmod(0o755)
+        # All folders come first, so that no link can take the place of one and be written through.
+        empty = {path for path, file in self._manifest.items() if file == _EMPTY_FOLDER}
+        for path in _parents(self._manifest) | empty:
+            Path(folder, path).mkdir(parents=True, exist_ok=True)
+        for path, file in self.entries().items():
+            self.create(Path(folder, path), file)
+
+    def create(self, target: Path, file: File) -> None:
+        """Put one of the `entries` on disk, at a name that must be free."""
+        if file.link:
+            target.symlink_to(file.link)
+            return
+        with target.open("xb") as stream:
+            stream.write(self.blobs.get_blob(file.digest))
+        if file.executable:
+            target.chmod(0o755)
 
     def changed_since(self, base: "Workspace") -> list[str]:
-        """The files that were added, changed or deleted."""
-        return sorted(
+        """The files and links that were added, changed or deleted."""
+        return sorted({path for path, _ in self.entries().items() ^ base.entries().items()})
+
+    def meant_changes(self, base: "Workspace") -> list[str]:
+        """`changed_since`, less new files that are litter, private, or ignored by a .gitignore."""
+        rules = IgnoreRules(self._gitignore_in)
+        unmeant = self.litter_since(base)
+        return [
             path
-            for path in {*self.paths(), *base.paths()}
-            if self._manifest.get(path) != base._manifest.get(path)
-        )
+            for path in self.changed_since(base)
+            if base._manifest.get(path, _EMPTY_FOLDER).digest
+            or not (path in unmeant or PRIVATE.match_file(path) or rules.ignores(path))
+        ]
+
+    def litter_since(self, base: "Workspace") -> set[str]:
+        """The new files that tools left for themselves: caches, virtual environments and such."""
+        new = self.entries().keys() - base.entries().keys()
+        marks = (path for path in new if path.endswith(f"/{VENV_MARK}"))
+        venvs = tuple(mark.removesuffix(VENV_MARK) for mark in marks)
+        return {path for path in new if path.startswith(venvs) or LITTER.match_file(path)}
+
+    def _gitignore_in(self, folder: str) -> bytes:
+        path = posixpath.join(folder, ".gitignore")
+        return self.read(path) if self.has(path) else b""
 
     def copied_to(self, blobs: Blobs) -> "Workspace":
         digests = {self.digest, *(file.digest for file in self._manifest.values())} - {""}
@@ -117,39 +177,45 @@ class Workspace:
             blobs.put_blobs({digest: self.blobs.get_blob(digest) for digest in sorted(digests)})
         return Workspace(blobs, self.digest)
 
-    def with_files(self, files: Mapping[str, bytes | Path]) -> "Workspace":
-        """A snapshot with these files added or replaced, each given as content or as its source."""
-        return self._storing(dict(self._manifest), files)
+    def with_files(self, files: Mapping[str, Source]) -> "Workspace":
+        """A snapshot with these files added or replaced, each given as content or as its source.
+
+        As on disk, new content goes through a link to its target, and keeps the file's mode.
+        """
+        for path in files:
+            if self.resolved(path) == ".":
+                raise ToolError(f"{path!r} is the workspace itself. Give the name of a file.")
+        real = {self.resolved(path): source for path, source in files.items()}
+        return self._storing(dict(self._manifest), real)
 
     def captured_from(self, folder: Path) -> "Workspace":
-        """A snapshot of `folder`. Links and devices are left out, so nothing outside is read."""
-        files: dict[str, bytes | Path] = {}
+        """A snapshot of `folder`, without devices and without links that lead out of it."""
+        files: dict[str, Source] = {}
         folders: dict[str, File] = {}
         for path in _walk(folder):
             name = path.relative_to(folder).as_posix()
-            if path.is_dir():
+            source = read_link(path, folder) if path.is_symlink() else path
+            if source is None:
+                continue
+            folders.pop(posixpath.dirname(name), None)  # Only an empty folder needs an entry.
+            if isinstance(source, Path) and source.is_dir():
                 folders[name] = _EMPTY_FOLDER
             else:
-                files[name] = path
+                files[name] = source
             if len(files) + len(folders) > limits.MAX_WORKSPACE_FILES:
                 break  # Already too many, as `_storing` will say.
         return self._storing(folders, files)
 
-    def _storing(self, manifest: dict[str, File], new: Mapping[str, bytes | Path]) -> "Workspace":
-        sizes = {path: file.size for path, file in manifest.items()} | {
-            path: source.stat().st_size if isinstance(source, Path) else len(source)
-            for path, source in new.items()
-        }
+    def _storing(self, manifest: dict[str, File], new: Mapping[str, Source]) -> "Workspace":
+        sizes = {path: file.size for path, file in manifest.items()}
+        sizes |= {path: size_of(source) for path, source in new.items()}
         check_sizes(sizes, "The changes to the files were not kept.")
         blobs = {}
         for path, source in new.items():
-            if inside(path) == ".":
-                raise ToolError(f"{path!r} is the workspace itself. Give the name of a file.")
-            content = source.read_bytes() if isinstance(source, Path) else source
-            executable = isinstance(source, Path) and bool(source.stat().st_mode & stat.S_IXUSR)
+            content, executable, link = _loaded(source, manifest.get(path, _EMPTY_FOLDER))
             digest = hashlib.sha256(content).hexdigest()
             blobs[digest] = content
-            manifest[inside(path)] = File(digest, len(content), executable)
+            manifest[path] = _checked(path, File(digest, len(content), executable, link))
         return self._snapshot(manifest, blobs)
 
     def _snapshot(self, manifest: dict[str, File], blobs: dict[str, bytes]) -> "Workspace":
@@ -158,11 +224,11 @@ class Workspace:
                 raise ToolError(f"{parent!r} cannot be both a file and a folder.")
         if manifest == self._manifest:
             return self
-        encoded = json.dumps({"version": FORMAT_VERSION, "files": manifest}, sort_keys=True)
-        digest = hashlib.sha256(encoded.encode()).hexdigest()
+        encoded = _encoded(manifest)
+        digest = hashlib.sha256(encoded).hexdigest()
         stored = {file.digest for file in self._manifest.values()}
         fresh = {name: content for name, content in blobs.items() if name not in stored}
-        self.blobs.put_blobs(fresh | {digest: encoded.encode()})
+        self.blobs.put_blobs(fresh | {digest: encoded})
         return Workspace(self.blobs, digest)
 
     def merged(self, branches: Sequence["Workspace"]) -> tuple["Workspace", list[Conflict]]:
@@ -194,12 +260,40 @@ class Workspace:
         return self._snapshot(merged, {}), conflicts
 
 
+def _loaded(source: Source, replaced: File) -> tuple[bytes, bool, str]:
+    """Its content, whether it is executable, and its target if it is a link."""
+    if isinstance(source, Link):
+        return os.fsencode(source.target), False, source.target
+    if isinstance(source, Path):
+        return source.read_bytes(), bool(source.stat().st_mode & stat.S_IXUSR), ""
+    return source, replaced.executable, ""
+
+
+def _checked(path: str, file: File) -> File:
+    if file.link and not stays_inside(inside(path), file.link):
+        raise ToolError(f"The link {path!r} leads out of the workspace. Give a relative target.")
+    return file
+
+
+def _encoded(manifest: Mapping[str, File]) -> bytes:
+    """Version 2 adds links. Without any it is version 1, since stored digests are compared."""
+    version = 2 if any(file.link for file in manifest.values()) else 1
+    files = {path: file if file.link else file[:3] for path, file in manifest.items()}
+    return json.dumps({"version": version, "files": files}, sort_keys=True).encode()
+
+
+def _decoded(manifest: bytes) -> dict[str, File]:
+    stored = json.loads(manifest)
+    check_version(stored["version"], "This workspace", newest=2)
+    return {inside(path): _checked(path, File(*file)) for path, file in stored["files"].items()}
+
+
 def _parents(paths: Mapping[str, object]) -> set[str]:
     return {str(parent) for path in paths for parent in PurePosixPath(path).parents}
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """The regular files and the folders below `folder`."""
+    """The regular files, links and folders below `folder`."""
     pending = [folder]
     while pending:
         for path in pending.pop().iterdir():
@@ -210,4 +304,6 @@ def _walk(folder: Path) -> Iterator[Path]:
                 yield path
             elif stat.S_ISREG(mode):
                 path.chmod(mode | stat.S_IRUSR)
+                yield path
+            elif stat.S_ISLNK(mode):
                 yield path
