@@ -15,6 +15,7 @@ from qitos import HostSettings
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, Cancelled, RequestRejected, ToolError, UsageError
 from qitos.core.host import WebSettings
+from qitos.core.options import RunOptions
 from qitos.engine.engine import Engine
 from qitos.engine.inline import inline_runtime
 from qitos.engine.journal import MemoryJournal
@@ -61,7 +62,7 @@ def shared_browser():
 @pytest.fixture
 def browser(shared_browser):
     """One job's tools serve most tests, since every context costs a second of CPU."""
-    with inline_runtime(host=host()):
+    with inline_runtime(host=host(), options=RunOptions(profile="small")):
         yield shared_browser
 
 

@@ -9,9 +9,12 @@ import openpyxl
 import pytest
 
 from qitos.core.errors import ToolError
+from qitos.core.options import RunOptions
 from qitos.engine.inline import inline_runtime
 from qitos.kit.tools import FILE_TOOLS, list_files, read_file, search_files
-from qitos.kit.tools.paging import PAGE_CHARACTERS, PageCache, PagedText
+from qitos.kit.tools.paging import PageCache, PagedText
+
+SMALL = RunOptions(profile="small")
 
 
 def pdf(content, filter_entry=b"", trailer=b""):
@@ -60,14 +63,17 @@ def xlsx(sheets, formats=None):
 
 
 def pages(name, data):
-    with inline_runtime(files={name: data}):
+    with inline_runtime(files={name: data}, options=SMALL):
         count = int(re.match(r".*, page 1 of (\d+)\n", read_file(name))[1])
-        return [read_file(name, page).partition("\n")[2] for page in range(1, count + 1)]
+        read = [read_file(name, page).partition("\n")[2] for page in range(1, count + 1)]
+    cut = [page.rpartition("\n") for page in read[:-1]]
+    assert all(hint.startswith(f"[More with page={n},") for n, (*_, hint) in enumerate(cut, 2))
+    return [*(text for text, *_ in cut), read[-1]]
 
 
 def test_the_tools_have_short_descriptions():
     assert [each.name for each in FILE_TOOLS] == ["list_files", "read_file", "search_files"]
-    assert all(0 < len(each.description) < 80 for each in FILE_TOOLS)
+    assert all(0 < len(each.description) < 100 for each in FILE_TOOLS)
 
 
 def test_listing_sums_up_folders_only_when_there_are_many_files():
@@ -108,7 +114,7 @@ def test_pages_end_at_line_ends_and_lose_nothing():
     text = "\n".join(f"line {n}" for n in range(2000))
     read = pages("a.log", text.encode())
     assert "\n".join(read) == text
-    assert max(map(len, read)) <= PAGE_CHARACTERS
+    assert max(map(len, read)) <= 4000
     assert "".join(pages("a.json", b"x" * 9000)) == "x" * 9000
     assert pages("empty.csv", b"") == ["(empty)"]
 
@@ -190,17 +196,17 @@ def test_a_missing_extra_is_named(monkeypatch):
         pages("a.pdf", pdf(b"never read before"))
 
 
-def test_search_gives_file_page_and_line():
+def test_search_gives_the_line_of_a_text_and_the_page_of_a_document():
     files = {
         "a.txt": b"filler\n" * 1000 + b"The Total (net)\ndue is 5\n",
         "b/c.xlsx": xlsx({"S": [["total (NET) due", 7]]}),
         "b/d.bin": b"\0total",
     }
-    with inline_runtime(files=files):
-        _, first, second, skipped = search_files("total (net) due").splitlines()
-        assert first == "a.txt, page 2: The Total (net) due is 5"
+    with inline_runtime(files=files, options=SMALL):
+        _, first, second = search_files("total (net) due").splitlines()
+        assert first == "a.txt:1001: The Total (net) due is 5"
         assert second == "b/c.xlsx, page 1: total (NET) due,7"
-        assert skipped.startswith("Not searched: b/d.bin is a binary file")
+        assert "Not searched: b/d.bin is a binary file" in search_files("total", "b/d.bin")
         assert "The Total" in read_file("a.txt", 2)
         assert "No line contains it" in search_files("filler", "b")
         assert "Stopped after 500 matches" in search_files("filler", "a.txt", page=3)

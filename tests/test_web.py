@@ -15,6 +15,7 @@ import pytest
 
 from qitos.core.errors import Cancelled, ToolError
 from qitos.core.host import HostSettings, WebSettings
+from qitos.core.options import RunOptions
 from qitos.engine.inline import inline_runtime
 from qitos.engine.runtime import runtime
 from qitos.kit.web import WEB_TOOLS, find_on_page, open_page, web_search, web_tools
@@ -65,7 +66,8 @@ def serving(host):
 
 
 def web(**settings):
-    return inline_runtime(host=HostSettings(web=WebSettings(**settings)))
+    host = HostSettings(web=WebSettings(**settings))
+    return inline_runtime(host=host, options=RunOptions(profile="small"))
 
 
 @pytest.fixture
@@ -236,6 +238,9 @@ def test_a_long_page_starts_with_its_article_and_keeps_the_rest(site):
     assert find_on_page(url, "PHONE") == f"{url}\npage 2: Phone 555"
     assert find_on_page(url, "paragraph 7 ").count("Paragraph 7 ") == 1
     assert "No line" in find_on_page(url, "absent")
+    assert first.endswith("[More with page=2.]")
+    with inline_runtime(host=runtime().host):
+        assert open_page(url).startswith(f"{url}, page 1 of 1\n[About us]")
 
 
 def test_other_kinds_of_content(site):

@@ -1,23 +1,26 @@
-"""Tools that change the workspace: running code in the sandbox, and writing files."""
+"""Tools that run code in the sandbox."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from qitos.core.errors import ToolError
 from qitos.core.tool import tool
 from qitos.engine.jobs import job
 from qitos.engine.runtime import runtime
-from qitos.engine.workspace import inside
 from qitos.kit.running import run_in_sandbox
+from qitos.kit.tools.editing import write_file as write_file
 
 Language = Literal["python", "sh"]
+Seconds = Annotated[float, Field(gt=0)]
 
 
-def execute_here(language: Language, code: str) -> dict[str, Any]:
+def execute_here(language: Language, code: str, timeout: float | None = None) -> dict[str, Any]:
     """Run a model's code, once a person has approved it if the run asks for that."""
     verdict = runtime().review("code", code)
     if not verdict.approved:
         return {"returncode": 1, "output": f"The user did not allow this code. {verdict.text}"}
-    done = run_in_sandbox(language, verdict.text)
+    done = run_in_sandbox(language, verdict.text, timeout)
     if verdict.text != code:
         done["output"] = f"The user changed the code to:\n{verdict.text}\nOutput:\n{done['output']}"
     return done
@@ -26,28 +29,23 @@ def execute_here(language: Language, code: str) -> dict[str, Any]:
 execute = job(name="code.execute", lane="code")(execute_here)
 
 
-def _run(language: Language, code: str) -> str:
-    done = runtime().run(execute(language, code))
+def _run(language: Language, code: str, timeout: float | None) -> str:
+    # A job's arguments are part of its key, which runs from before `timeout` existed rely on.
+    work = execute(language, code) if timeout is None else execute(language, code, timeout)
+    done = runtime().run(work)
     if done["returncode"]:
         raise ToolError(f"Exit code {done['returncode']}.\n{done['output']}")
     return str(done["output"])
 
 
 @tool
-def run_python(code: str) -> str:
-    """Run a Python program in the workspace, and return what it prints."""
-    return _run("python", code)
+def run_python(code: str, timeout: Seconds | None = None) -> str:
+    """Run a Python program as run_shell runs a command, and return what it prints."""
+    return _run("python", code, timeout)
 
 
 @tool
-def run_shell(command: str) -> str:
-    """Run a shell command in the workspace, and return what it prints."""
-    return _run("sh", command)
-
-
-@tool
-def write_file(path: str, text: str) -> str:
-    """Create or replace a file in the workspace."""
-    current = runtime()
-    current.files = current.files.with_files({inside(path): text.encode()})
-    return f"Wrote {path}."
+def run_shell(command: str, timeout: Seconds | None = None) -> str:
+    """Run a bash command at the top of the workspace, without network. Only files last between
+    calls. timeout is in seconds. Long output loses its middle: filter it, or send it to a file."""
+    return _run("sh", command, timeout)

@@ -19,18 +19,22 @@ from qitos.core.errors import ToolError
 from qitos.core.limits import MIB
 from qitos.core.text import shorten
 from qitos.kit.tools.paging import PagedText, Section
+from qitos.kit.tools.plain_text import PlainText
 
 MAX_EXPANDED_BYTES = 64 * MIB
 MAX_CELLS = 2_000_000
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 """Starts the Office files of before 2007, and newer ones that have a password."""
 _ROWS_TO_FIND_HEADER = 30
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 # These libraries remark on harmless oddities of files, which would end up on the user's terminal.
 logging.getLogger("bs4").addHandler(logging.NullHandler())
 logging.getLogger("pdfminer").addHandler(logging.NullHandler())
 warnings.filterwarnings("ignore", module=r"openpyxl\.")
+
+
+class BinaryFile(ToolError):
+    """It holds no text, so a search passes over it without a word."""
 
 
 class _Unreadable(Exception):
@@ -52,30 +56,25 @@ def suffix_of(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
 
-def decode(data: bytes, declared: str | None = None) -> str:
-    from bs4 import UnicodeDammit
-
-    likely = [*filter(None, [declared]), "utf-8", "windows-1252"]
-    return UnicodeDammit(data, user_encodings=likely).unicode_markup or ""
+def is_converted(suffix: str) -> bool:
+    """Whether the text of such a file differs from what other programs see in it."""
+    return suffix in _CONVERTERS
 
 
 def read_document(name: str, data: bytes, suffix: str, charset: str | None = None) -> PagedText:
     """`suffix` decides the format; `name` is for messages."""
-    try:
-        if suffix in _CONVERTERS:
+    if is_converted(suffix):
+        try:
             return PagedText(_convert(data, suffix))
-        text = decode(data, charset).replace("\r\n", "\n").replace("\r", "\n")
-        if _is_binary(text):
-            raise _Unreadable("is a binary file. Only text, CSV, PDF, DOCX and XLSX can be read.")
-        return PagedText([Section(text, _table_top(text) if suffix in (".csv", ".tsv") else "")])
-    except _Unreadable as problem:
-        raise ToolError(f"{name} {problem}") from None
-
-
-def _is_binary(text: str) -> bool:
-    """A stray NUL, as database exports and logs have, does not make a file binary."""
-    sample = text[:8000]
-    return len(_CONTROL.findall(sample)) > len(sample) * 0.05
+        except _Unreadable as problem:
+            raise ToolError(f"{name} {problem}") from None
+    plain = PlainText(data, charset)
+    if plain.is_binary:
+        raise BinaryFile(
+            f"{name} is a binary file. Only text, CSV, PDF, DOCX and XLSX can be read."
+        )
+    header = _table_top(plain.text) if suffix in (".csv", ".tsv") else ""
+    return PagedText([Section(plain.text, header)])
 
 
 def _convert(data: bytes, suffix: str) -> list[Section]:

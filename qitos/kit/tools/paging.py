@@ -1,4 +1,4 @@
-"""Long text, in pages that a small model can read and search."""
+"""Long text, in pages that a model can read and search."""
 
 import re
 import threading
@@ -9,12 +9,18 @@ from dataclasses import dataclass
 from itertools import islice
 
 from qitos.core.errors import ToolError
+from qitos.core.options import Sizes
 from qitos.core.text import shorten
+from qitos.engine.runtime import active_runtime
 
-PAGE_CHARACTERS = 4000
 MAX_MATCHES = 500
 _MAX_HEADER_CHARACTERS = 1500
 _CONTEXT_CHARACTERS = 200
+
+
+def page_size() -> int:
+    current = active_runtime()
+    return (current.options.shown if current else Sizes()).page
 
 
 @dataclass(frozen=True)
@@ -28,47 +34,90 @@ class PagedText:
     def __init__(self, sections: Iterable[Section]) -> None:
         parts = list(sections)
         self.text = "".join(part.text for part in parts)
-        self._starts = [0]
-        self._headers = [""]
-        section_start = 0
-        for part in parts:
-            section_end = section_start + len(part.text)
-            while (cut := self._end_of_last_page()) < section_end:
-                past_header = part.header and cut >= section_start + len(part.header)
-                repeated = f"{shorten(part.header.rstrip(), _MAX_HEADER_CHARACTERS)}\n[...]\n"
-                self._starts.append(cut)
-                self._headers.append(repeated if past_header else "")
-            section_start = section_end
+        self._sections = [(len(part.text), part.header) for part in parts]
+        self._layouts: dict[int, tuple[list[int], list[str]]] = {}
 
     @classmethod
     def of_lines(cls, lines: Iterable[str]) -> "PagedText":
         return cls([Section("\n".join(lines))])
 
-    def _end_of_last_page(self) -> int:
-        start = self._starts[-1]
-        limit = start + PAGE_CHARACTERS - len(self._headers[-1])
+    def _layout(self) -> tuple[list[int], list[str]]:
+        """Where each page starts, and the header it repeats. Runs differ in their page size."""
+        size = page_size()
+        if size not in self._layouts:
+            starts, headers, section_start = [0], [""], 0
+            for length, header in self._sections:
+                section_end = section_start + length
+                while (cut := self._page_end(starts[-1], size - len(headers[-1]))) < section_end:
+                    past_header = header and cut >= section_start + len(header)
+                    repeated = f"{shorten(header.rstrip(), _MAX_HEADER_CHARACTERS)}\n[...]\n"
+                    starts.append(cut)
+                    headers.append(repeated if past_header else "")
+                section_start = section_end
+            self._layouts[size] = starts, headers
+        return self._layouts[size]
+
+    def _page_end(self, start: int, room: int) -> int:
+        limit = start + room
         if limit >= len(self.text):
             return len(self.text)
         line_end = self.text.rfind("\n", start, limit) + 1
         return line_end or self.text.rfind(" ", start, limit) + 1 or limit
 
-    def page(self, number: int, title: str) -> str:
-        count = len(self._starts)
+    def page_at(self, offset: int) -> int:
+        return bisect_right(self._layout()[0], offset)
+
+    def page(self, number: int, title: str, turn: str = "page={page}") -> str:
+        """`turn` says how to ask for what follows, by its `page` or by its first `line`."""
+        starts, headers = self._layout()
+        count = len(starts)
         if not 1 <= number <= count:
             raise ToolError(f"There is no page {number}: {title} has pages 1 to {count}.")
-        end = self._starts[number] if number < count else None
-        body = self.text[self._starts[number - 1] : end].strip("\n") or "(empty)"
-        return f"{title}, page {number} of {count}\n{self._headers[number - 1]}{body}"
+        end = starts[number] if number < count else None
+        body = self.text[starts[number - 1] : end].strip("\n") or "(empty)"
+        if end:
+            line = self.text.count("\n", 0, end) + 1
+            body += f"\n[More with {turn.format(page=number + 1, line=line)}.]"
+        return f"{title}, page {number} of {count}\n{headers[number - 1]}{body}"
+
+    def lines(self, first: int, last: int | None, title: str) -> str:
+        """As many of these lines as fit a page, numbered as by `grep -n`."""
+        lines = self.text.removesuffix("\n").split("\n")
+        if not 1 <= first <= len(lines):
+            raise ToolError(f"There is no line {first}: {title} has lines 1 to {len(lines)}.")
+        if last is not None and last < first:
+            raise ToolError(f"end_line is before line {first}. Leave it out to read to the end.")
+        wanted, room = lines[first - 1 : last], page_size()
+        shown: list[str] = []
+        for number, line in enumerate(wanted, first):
+            if len(line) > room and not shown:
+                page = self.page_at(sum(map(len, lines[: first - 1])) + first - 1)
+                line = f"{line[:room]}\n[This line is cut. Read all of it from page={page} on.]"
+            elif len(line) > room:
+                break
+            shown.append(f"{number}\t{line}")
+            room -= len(shown[-1]) + 1
+        end = first + len(shown) - 1
+        if len(shown) < len(wanted):
+            shown.append(f"[More with start_line={end + 1}.]")
+        return "\n".join([f"{title}, lines {first}-{end} of {len(lines)}", *shown])
 
     def find(self, wanted: re.Pattern[str]) -> Iterator[str]:
-        """Each matching line, after its page's number. Of a long line, the part round a match."""
-        end = 0
-        while found := wanted.search(self.text, end):
-            before = self.text[max(0, found.start() - _CONTEXT_CHARACTERS) : found.start()]
-            after = self.text[found.end() : found.end() + _CONTEXT_CHARACTERS].partition("\n")[0]
-            end = found.end() + len(after)
-            line = before.rpartition("\n")[2] + found[0].replace("\n", " ") + after
-            yield f"page {bisect_right(self._starts, found.start())}: {line.strip()}"
+        """Each matching line, after its page's number."""
+        for start, line in excerpts(self.text, (one.span() for one in wanted.finditer(self.text))):
+            yield f"page {self.page_at(start)}: {line}"
+
+
+def excerpts(text: str, spans: Iterable[tuple[int, int]]) -> Iterator[tuple[int, str]]:
+    """Where each match starts, and its line. Of a long line, the part round the match."""
+    shown_to = -1
+    for start, end in spans:
+        if end > shown_to:
+            end = min(end, start + _CONTEXT_CHARACTERS)
+            before = text[max(0, start - _CONTEXT_CHARACTERS) : start].rpartition("\n")[2]
+            after = text[end : end + _CONTEXT_CHARACTERS].partition("\n")[0]
+            shown_to = end + len(after)
+            yield start, (before + text[start:end].replace("\n", " ") + after).strip()
 
 
 def phrase(text: str) -> re.Pattern[str]:
@@ -83,6 +132,11 @@ def first_matches(matches: Iterable[str]) -> list[str]:
     if len(lines) > MAX_MATCHES:
         lines[-1] = f"Stopped after {MAX_MATCHES} matches. Look for something more specific."
     return lines
+
+
+def within_a_page(lines: Iterable[str], remedy: str) -> str:
+    text = "\n".join(lines)
+    return text if len(text) <= page_size() else f"{shorten(text, page_size())}\n[{remedy}]"
 
 
 class PageCache:

@@ -9,7 +9,7 @@ from urllib.parse import urljoin
 from qitos.core.errors import ToolError
 from qitos.core.limits import MIB
 from qitos.kit.tools.documents import missing_extra
-from qitos.kit.tools.paging import PAGE_CHARACTERS
+from qitos.kit.tools.paging import page_size
 
 MAX_HTML_CHARACTERS = 5 * MIB
 _UNSEEN = {"script", "style", "template", "svg", "title"}
@@ -45,7 +45,7 @@ def readable_text(html: str, url: str) -> str:
     if not whole:
         whole = ["(The page shows no text. It may need JavaScript, which is not run.)"]
     # Picking out the main content helps only when the page is too long to be read at once.
-    if sum(map(len, whole)) > PAGE_CHARACTERS and (
+    if sum(map(len, whole)) > page_size() and (
         main := trafilatura.extract(tree, url=url, include_links=True, favor_recall=True)
     ):
         shown = set(map(_letters, main.split("\n")))

@@ -7,11 +7,18 @@ from yarl import URL
 
 from qitos.core.errors import ToolError
 from qitos.core.host import WebSettings
-from qitos.core.text import shorten
 from qitos.core.tool import Tool, tool
 from qitos.engine.runtime import runtime
-from qitos.kit.tools.documents import decode, markdown_sections, read_document, suffix_of
-from qitos.kit.tools.paging import PAGE_CHARACTERS, PageCache, PagedText, first_matches, phrase
+from qitos.kit.tools.documents import markdown_sections, read_document, suffix_of
+from qitos.kit.tools.paging import (
+    PageCache,
+    PagedText,
+    first_matches,
+    page_size,
+    phrase,
+    within_a_page,
+)
+from qitos.kit.tools.plain_text import PlainText
 from qitos.kit.web.fetch import Request, Response, fetch, parse_url
 from qitos.kit.web.readable import readable_text
 from qitos.kit.web.search import search
@@ -60,7 +67,7 @@ def web_tools(settings: WebSettings) -> list[Tool]:
 
 def matching_lines(address: str, paged: PagedText, wanted: re.Pattern[str]) -> str:
     lines = first_matches(paged.find(wanted)) or ["No line contains it."]
-    return shorten("\n".join([address, *lines]), PAGE_CHARACTERS)
+    return within_a_page([address, *lines], "Look for something more specific.")
 
 
 def typed_url(text: str) -> URL:
@@ -78,7 +85,7 @@ def fetch_text(url: str) -> tuple[str, PagedText]:
     if response.status >= 300:
         raise ToolError(f"{address} answered with HTTP status {response.status}.")
     key = (address, response.content_type, response.charset, hashlib.sha256(response.body).digest())
-    return address, _cache.get(key, lambda: _read(response))
+    return address, _cache.get((key, page_size()), lambda: _read(response))
 
 
 def _read(response: Response) -> PagedText:
@@ -86,7 +93,7 @@ def _read(response: Response) -> PagedText:
     suffix = _SUFFIXES.get(response.content_type) or suffix_of(response.url.path)
     if suffix != ".html" or response.content_type == "text/plain":
         return read_document(address, response.body, suffix, response.charset)
-    html = decode(response.body, response.charset or _meta_charset(response.body))
+    html = PlainText(response.body, response.charset or _meta_charset(response.body)).text
     return PagedText(markdown_sections(readable_text(html, address)))
 
 

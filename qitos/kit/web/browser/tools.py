@@ -11,7 +11,7 @@ from qitos.core.host import WebSettings
 from qitos.core.text import shorten
 from qitos.core.tool import Tool, tool
 from qitos.kit.tools.documents import markdown_sections
-from qitos.kit.tools.paging import PAGE_CHARACTERS, PagedText, phrase
+from qitos.kit.tools.paging import PagedText, phrase, within_a_page
 from qitos.kit.web.addresses import refusal
 from qitos.kit.web.browser.settings import find_chromium
 from qitos.kit.web.tools import fetch_text, matching_lines, typed_url, web_search
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from qitos.kit.web.browser.tab import Tab, View
 
+_TURN = "read_page(page={page})"
 _SCROLL_TO_END = "window.scrollTo(0, document.documentElement.scrollHeight)"
 _OPTIONS = "list => list.options && [...list.options].map(one => [one.label, one.value])"
 
@@ -80,7 +81,7 @@ class Browsing:
         gone = len(old) - len(new)
         changes = ["Changed on the page:", *added, *[f"({gone} lines are gone.)"] * (gone > 0)]
         lines = [*after.notes, *(changes if added else ["The page has not changed."])]
-        return shorten("\n".join(lines), PAGE_CHARACTERS)
+        return within_a_page(lines, "read_page() shows all of it.")
 
     @tool
     def open_page(self, url: str) -> str:
@@ -92,7 +93,7 @@ class Browsing:
         if not view.document:
             return _shown(view, 1)
         self._document = fetch_text(view.document)
-        return self._document[1].page(1, self._document[0])
+        return self._document[1].page(1, self._document[0], _TURN)
 
     @tool
     def click(self, number: int) -> str:
@@ -140,7 +141,7 @@ class Browsing:
     def read_page(self, page: int = 1) -> str:
         """Read the open web page as it is now. A long one has further pages."""
         if self._document:
-            return self._document[1].page(page, self._document[0])
+            return self._document[1].page(page, self._document[0], _TURN)
         return _shown(self._look(scroll=page > 1), page)
 
     @tool
@@ -167,4 +168,4 @@ def _paged(view: "View") -> PagedText:
 
 
 def _shown(view: "View", page: int) -> str:
-    return "\n".join([*view.notes, _paged(view).page(page, shorten(view.url, 300))])
+    return "\n".join([*view.notes, _paged(view).page(page, shorten(view.url, 300), _TURN)])
