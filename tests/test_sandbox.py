@@ -20,7 +20,7 @@ from qitos.core.host import SandboxSettings
 from qitos.kit.sandbox import Execution, SandboxUnavailable, backends, open_sandbox, selection
 from qitos.kit.sandbox.warden import linux
 
-CONFINING = ["sandlock", "bubblewrap", "sandbox-exec"]
+CONFINING = ["namespaces", "sandlock", "bubblewrap", "sandbox-exec"]
 confining = pytest.mark.parametrize("backend", CONFINING)
 every_backend = pytest.mark.parametrize("backend", [*CONFINING, "none"])
 
@@ -71,7 +71,9 @@ def sandbox(backend="auto", **settings):
         return open_sandbox(SandboxSettings(backend=backend, **settings))
     except SandboxUnavailable as error:
         # With `auto` this fails, so some confining backend is always exercised.
-        refused = re.search("needs Linux|bwrap: .*(namespace|uid map|RTM_NEWADDR)", str(error))
+        refused = re.search(
+            "needs Linux|unshare: |bwrap: .*(namespace|uid map|RTM_NEWADDR)", str(error)
+        )
         if refused and backend != "auto":
             pytest.skip(f"this kernel refuses {backend}")
         raise
@@ -172,21 +174,26 @@ def test_outside_files_are_out_of_reach(backend, folder, tmp_path):
     secret = tmp_path / "secret"
     secret.write_text("secret")
     (folder / "link").symlink_to(secret)
+    box = sandbox(backend)
     assert allowed(
-        sandbox(backend),
+        box,
         folder,
         inside="open('new', 'w')",
         read=f"open('{secret}')",
-        write=f"open('{secret}', 'a')",
-        create=f"open('{tmp_path}/new', 'w')",
+        write=f"open('{secret}', 'r+')",
         remove=f"os.remove('{secret}')",
         symlink="open('link')",
         hard_link=f"os.link('{secret}', 'hard')",
         project=f"open('{__file__}')",
+        package=f"open('{pytest.__file__}', 'a')",
     ) == ["inside"]
+    # These may succeed, in the sandbox's own /tmp.
+    allowed(box, folder, write=f"open('{secret}', 'w')", create=f"open('{tmp_path}/new', 'w')")
+    assert secret.read_text() == "secret"
+    assert not (tmp_path / "new").exists()
 
 
-@pytest.mark.parametrize("backend", ["sandlock", "bubblewrap"])
+@pytest.mark.parametrize("backend", ["namespaces", "sandlock", "bubblewrap"])
 def test_file_modes_and_shared_memory_are_private(backend, folder, tmp_path):
     box = sandbox(backend)
     check = f"from {linux.__name__} import *; exit(not can_isolate_mounts())"
@@ -265,8 +272,8 @@ def test_memory_processes_and_output_are_limited(backend, folder):
 
     flood = sh(box, "echo first; yes", folder)
     assert flood.output.startswith("first\ny\n")
-    assert flood.output.endswith("y\n[Killed: output limit of 1 MiB reached.]\n")
-    assert len(flood.output) < 200
+    assert flood.output.endswith("y\n[Killed: output limit of 64 MiB reached.]\n")
+    assert len(flood.output) < 300
     assert running_in(folder) == []
 
 
@@ -274,6 +281,18 @@ def test_long_output_keeps_its_head_and_tail(folder):
     result = sh(sandbox("none", max_output=20), "seq 100000", folder)
     assert result.ok
     assert re.fullmatch(r"1\n2\n.*characters cut.*\n100000\n", result.output, re.S)
+
+
+@pytest.mark.parametrize("command", ["seq 1000000", "seq 1000000 | tr '\\n' ' '"])
+def test_cut_output_says_how_to_read_on(command, folder):
+    box, whole = sandbox(max_output=1000), subprocess.check_output(command, shell=True, text=True)
+    head, pipe = re.match(
+        r"(.*)\n\[\.\.\. .*`(.*)`", sh(box, command, folder).output, re.S
+    ).groups()
+    rest = sh(box, f"({command}) {pipe}", folder).output
+    assert len(rest) > 400
+    assert whole.startswith(head)
+    assert whole[len(head) :].lstrip("\n").startswith(rest[:400])
 
 
 def test_file_size_limit(folder):
@@ -418,7 +437,29 @@ def test_a_backend_that_fails_the_probe_is_refused(
     assert type(QitosError.from_json(no.value.to_json())) is SandboxUnavailable
 
 
-def test_auto_falls_back_to_bubblewrap(monkeypatch, nothing_opened):
-    sandbox("bubblewrap")
-    monkeypatch.setattr(backends.Sandlock, "installed", lambda _: False)
-    assert sandbox().name == "bubblewrap"
+@pytest.mark.parametrize(("refused", "chosen"), [(1, "namespaces"), (2, "sandlock")])
+def test_auto_falls_back(refused, chosen, monkeypatch, nothing_opened):
+    sandbox(chosen)
+    for kind in (backends.Bubblewrap, backends.Namespaces)[:refused]:
+        monkeypatch.setattr(kind, "installed", lambda _: False)
+    assert sandbox().name == chosen
+
+
+@pytest.mark.parametrize("backend", ["namespaces", "bubblewrap"])
+def test_what_test_suites_take_for_granted_works(backend, folder):
+    code = r"""
+import getpass, multiprocessing, os, pty, pwd, socket, subprocess
+open("/tmp/made-in-a-sandbox", "x").close()
+with socket.create_server(("localhost", 0)) as server:
+    socket.create_connection(("localhost", server.getsockname()[1])).close()
+socket.gethostbyname(socket.gethostname())
+assert pwd.getpwnam(getpass.getuser()).pw_dir == os.path.expanduser("~")
+assert os.isatty(pty.openpty()[1])
+open("/tmp/\udcff", "w").close()
+with multiprocessing.Manager() as manager:
+    manager.dict()
+subprocess.run("cd /tmp; git init -q; git commit -qm a --allow-empty", shell=True, check=True)
+"""
+    for _ in range(2):
+        assert python(sandbox(backend), code, folder) == Execution(0, "")
+    assert not os.path.exists("/tmp/made-in-a-sandbox")

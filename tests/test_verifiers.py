@@ -98,7 +98,7 @@ def test_the_answer_is_a_file_only_for_a_check_that_names_it():
     answer = "So:\n```python\ndef f():\n    return 7\n```"
     assert check("python t.py", answer, {"t.py": "from answer import f\nassert f() == 7"}).score
     assert check("grep So answer.txt", answer).score
-    assert check('test "$(ls -A)" = t.py', "Prose.", {"t.py": ""}).score
+    assert check('test "$(ls -A | grep -vx .git)" = t.py', "Prose.", {"t.py": ""}).score
     assert check("grep mine answer.py", answer, {"answer.py": "mine"}).score
 
 

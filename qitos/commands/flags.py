@@ -94,7 +94,9 @@ def app(command: F) -> F:
 
 
 def host(command: F) -> F:
-    backends = click.Choice(["auto", "sandlock", "bubblewrap", "sandbox-exec", "none"])
+    backends = click.Choice(
+        ["auto", "bubblewrap", "namespaces", "sandlock", "sandbox-exec", "none"]
+    )
     return group(
         app,
         option("--sandbox", None, "What confines model-written code.", type=backends),

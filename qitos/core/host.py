@@ -12,7 +12,9 @@ class _Section(BaseModel):
 
 
 class SandboxSettings(_Section):
-    backend: Literal["auto", "sandlock", "bubblewrap", "sandbox-exec", "none"] = "auto"
+    backend: Literal["auto", "bubblewrap", "namespaces", "sandlock", "sandbox-exec", "none"] = (
+        "auto"
+    )
     python: str | None = None
     """The interpreter for model-written code. By default, the one that runs qitos."""
     timeout: float = Field(default=60, gt=0)
@@ -23,7 +25,7 @@ class SandboxSettings(_Section):
     """Seconds for the user's check. Where only `timeout` is set, the same as that."""
     memory_mb: int = Field(default=2048, gt=0)
     max_processes: int = Field(default=64, gt=0)
-    max_output: int = Field(default=8000, gt=0)
+    max_output: int = Field(default=30_000, gt=0)
     """Characters of output that go back to the model."""
     slots: int | None = Field(default=None, gt=0)
     """Programs that may run at once on this host. By default, one for each CPU."""

@@ -24,7 +24,7 @@ from qitos.engine.jobs import Job, job
 from qitos.engine.journal import jsonable
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
-from qitos.kit.running import run_in_sandbox
+from qitos.kit.running import check_in_sandbox
 from qitos.kit.sandbox import Sandbox, SandboxUnavailable
 
 PROMPTS = Prompts(__file__)
@@ -152,7 +152,7 @@ def run_check(command: str, answer: str) -> dict[str, Any]:
         {name: text.encode(errors="replace") for name, text in given.items() if name not in taken}
     )
     try:
-        done = run_in_sandbox("sh", f"{_PRELUDE}; {command}", current.host.sandbox.check_timeout)
+        done = check_in_sandbox(f"{_PRELUDE}; {command}")
     except SandboxUnavailable as error:
         raise UsageError(f"The verifier cannot run. {error}") from None
     current.files = before

@@ -2,19 +2,71 @@
 
 from typing import Any
 
+from qitos.core.host import SandboxSettings
 from qitos.engine.runtime import runtime
-from qitos.kit.sandbox import Language, open_sandbox
+from qitos.engine.workspace import Workspace
+from qitos.kit.sandbox import Language, open_sandbox, repository
+from qitos.kit.sandbox.output import with_note
+
+_UNDONE = (
+    "Stashes and branches do not outlast a call. So that no edit is lost with them, the files are "
+    "back as they were before this call. Stash and pop within one command."
+)
+_NOT_COMMITTED = (
+    "Commits do not outlast a call, and none is needed: the files are kept as they are."
+)
 
 
 def run_in_sandbox(language: Language, code: str, timeout: float | None = None) -> dict[str, Any]:
     """Returns `returncode` and `output`. What the code leaves becomes the workspace."""
+    return _run(language, code, *_time_allowed(runtime().host.sandbox, timeout))
+
+
+def check_in_sandbox(command: str) -> dict[str, Any]:
+    """`run_in_sandbox` for the user's check, which has a time limit of its own."""
+    return _run("sh", command, runtime().host.sandbox.check_timeout, "")
+
+
+def _run(language: Language, code: str, seconds: float, advice: str) -> dict[str, Any]:
     current = runtime()
-    sandbox = open_sandbox(current.host.sandbox)
-    with current.checkout() as folder:
-        done = sandbox.run(language, code, folder, current.cancel, timeout)
-    return {"returncode": done.returncode, "output": done.output}
+    sandbox, before = open_sandbox(current.host.sandbox), current.files
+    with current.checkout() as folder, repository.lent(_starting_files(), folder) as loan:
+        done = sandbox.run(language, code, folder, current.cancel, seconds)
+    output = with_note(done.output, advice) if done.timed_out and advice else done.output
+    if loan.holds_work:
+        current.files = before
+        output = with_note(output, _UNDONE)
+    elif loan.committed:
+        output = with_note(output, _NOT_COMMITTED)
+    return {"returncode": done.returncode, "output": output}
 
 
 def describe_sandbox() -> str:
     """What a model should know of where its code runs."""
-    return open_sandbox(runtime().host.sandbox).describe()
+    sandbox = open_sandbox(runtime().host.sandbox)
+    lines = [sandbox.describe()]
+    if sandbox.name != "none":
+        lines.append("There is no network, so nothing can be installed.")
+    if sandbox.name in ("sandlock", "sandbox-exec"):
+        lines.append("Code cannot listen on a port or write to /tmp; use $TMPDIR.")
+    lines.append("Only the files in the working folder last from one call to the next.")
+    if repository.available(_starting_files()):
+        lines.append(
+            "`git status` and `git diff` show all changes since the start. "
+            "There is no earlier history, and commits and stashes do not last."
+        )
+    return "\n".join(lines)
+
+
+def _starting_files() -> Workspace:
+    session = runtime().session
+    return Workspace(session.journal, session.inputs)
+
+
+def _time_allowed(settings: SandboxSettings, asked: float | None) -> tuple[float, str]:
+    """The seconds that a model's program gets, and what to add if they run out."""
+    most = max(settings.timeout, settings.max_timeout)
+    seconds = asked or settings.timeout
+    if seconds > most:
+        return most, f"The timeout of {seconds:g} s was lowered to {most:g} s, the most allowed."
+    return seconds, f"run_shell takes a larger `timeout`, up to {most:g}." if seconds < most else ""

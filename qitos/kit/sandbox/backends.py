@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from qitos.kit.sandbox.warden.protocol import Access, SandlockPolicy
+from qitos.kit.sandbox.warden.protocol import Access, Confinement, Request
 
 # Not all of /usr and /etc: projects live in /usr/src, and secrets in /etc and /usr/local/etc.
 _SYSTEM = (
@@ -19,6 +19,9 @@ _SYSTEM = (
     *("/usr/local/bin", "/usr/local/include", "/usr/local/lib*", "/usr/local/share"),
     *("/etc/alternatives", "/etc/fonts", "/etc/ld.so.cache", "/etc/ld-musl-*", "/etc/localtime"),
     *("/etc/matplotlibrc", "/etc/os-release", "/etc/python3*", "/etc/ssl/openssl.cnf"),
+    *("/etc/java*", "/etc/ld.so.conf*", "/etc/protocols", "/etc/services", "/etc/shells"),
+    *("/etc/terminfo", "/etc/timezone", "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/ca-trust"),
+    *("/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/ca-certificates"),
     *map(str, mimetypes.knownfiles),
 )
 _MACOS_SYSTEM = (
@@ -28,11 +31,14 @@ _MACOS_SYSTEM = (
 )
 
 
-def readable_paths(interpreter_paths: Iterable[str]) -> list[str]:
-    """What the system and the interpreter need, by name and by real path, none inside another."""
+def system_paths() -> list[str]:
     patterns = _SYSTEM + _MACOS_SYSTEM if sys.platform == "darwin" else _SYSTEM
-    named = [path for pattern in patterns for path in glob.glob(pattern)]
-    named = list(filter(os.path.exists, [*named, *interpreter_paths]))
+    return [path for pattern in patterns for path in glob.glob(pattern)]
+
+
+def outermost(wanted: Iterable[str]) -> list[str]:
+    """Those paths that exist, by name and by real path, none inside another."""
+    named = list(filter(os.path.exists, wanted))
     paths = set(map(PurePath, [*named, *map(os.path.realpath, named)]))
     return sorted(str(path) for path in paths if paths.isdisjoint(path.parents))
 
@@ -50,8 +56,24 @@ class Backend:
     def command(self, argv: list[str], access: Access) -> list[str]:
         return argv
 
-    def sandlock_policy(self, access: Access) -> SandlockPolicy | None:
+    def confinement(self, access: Access) -> Confinement | None:
         return None
+
+    def adapted(self, request: Request, access: Access) -> Request:
+        """The request for an unconfined program, made into one for this backend."""
+        argv = self.command(request["argv"], access)
+        return {**request, "argv": argv, "confinement": self.confinement(access)}
+
+
+class Namespaces(Backend):
+    name = "namespaces"
+    own_processes = 2
+
+    def installed(self) -> bool:
+        return sys.platform == "linux"
+
+    def confinement(self, access: Access) -> Confinement:
+        return {"kind": "namespaces", "access": access, "accept_old_kernel": False}
 
 
 class Sandlock(Backend):
@@ -64,8 +86,8 @@ class Sandlock(Backend):
     def installed(self) -> bool:
         return sys.platform == "linux" and importlib.util.find_spec("sandlock") is not None
 
-    def sandlock_policy(self, access: Access) -> SandlockPolicy:
-        return {"access": access, "accept_old_kernel": self._accept_old_kernel}
+    def confinement(self, access: Access) -> Confinement:
+        return {"kind": "sandlock", "access": access, "accept_old_kernel": self._accept_old_kernel}
 
 
 class _Wrapper(Backend):
@@ -87,7 +109,9 @@ class Bubblewrap(_Wrapper):
     def command(self, argv: list[str], access: Access) -> list[str]:
         command = [self._program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         command += ["--proc", "/proc", "--dev", "/dev"]
-        command += ["--bind", access["shared_memory"], "/dev/shm"]
+        command += ["--share-net"] if access["network"] else []
+        for path, source in access["private"].items():
+            command += ["--bind", source, path]
         for path in access["readable"]:
             real = os.path.realpath(path)
             command += ["--ro-bind" if real == path else "--symlink", real, path]
@@ -117,6 +141,11 @@ class SandboxExec(_Wrapper):
             (allow system-socket (socket-domain AF_UNIX))
             (allow network-bind network-inbound network-outbound {writable})
         """
+        if access["network"]:
+            profile += """
+                (allow system-socket)
+                (allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
+            """
         return [self._program, "-p", profile, *argv]
 
 
@@ -127,6 +156,8 @@ def _subpaths(paths: list[str]) -> str:
 def candidates(setting: str) -> list[Backend]:
     """The backends that a `backend` setting stands for, best first."""
     sandlock = Sandlock(accept_old_kernel=setting == Sandlock.name)
+    # Sandlock comes last because it has no /tmp and no loopback to offer, which test suites need.
+    on_linux = [Bubblewrap(), Namespaces(), sandlock]
     if setting == "auto":
-        return [SandboxExec()] if sys.platform == "darwin" else [sandlock, Bubblewrap()]
-    return [b for b in (sandlock, Bubblewrap(), SandboxExec(), Backend()) if b.name == setting]
+        return [SandboxExec()] if sys.platform == "darwin" else on_linux
+    return [b for b in (*on_linux, SandboxExec(), Backend()) if b.name == setting]

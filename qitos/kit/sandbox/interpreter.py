@@ -7,13 +7,16 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from qitos.core.errors import UsageError
+from qitos.kit.sandbox.backends import outermost, system_paths
 
+GUEST = Path(__file__).with_name("guest")
 MAX_LISTED = 30
+
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 # Named even when they were only installed for the sake of something else.
 _STAPLES = {
@@ -26,34 +29,41 @@ _TOOLING = re.compile(
 
 
 @dataclass(frozen=True)
-class Interpreter:
-    executable: str
-    version: str
-    scripts: str
+class Programs:
+    """What runs the code, named as the sandbox sees it."""
+
+    python: str | None
+    """An image may have none."""
+    shell: str
+    path: str
     readable: tuple[str, ...]
+    """What they need of the host's files."""
 
     @classmethod
-    def find(cls, setting: str | None) -> "Interpreter":
+    def on_host(cls, setting: str | None) -> "Programs":
         command = setting or sys.executable
         found = shutil.which(os.path.expanduser(command))
         if found is None:
             raise _not_working(command, "there is no such program")
         # Not resolved: a virtual environment is known by the place of its link.
-        layout = _survey(os.path.abspath(found), "layout")
-        readable = (*layout["readable"], *_link_chain(layout["executable"]))
-        return cls(layout["executable"], layout["version"], layout["scripts"], readable)
-
-    @cached_property
-    def description(self) -> str:
-        modules = _worth_knowing(_survey(self.executable, "distributions"))
-        extras = f"and {', '.join(modules)}" if modules else "only"
-        return f"Python {self.version} with the standard library {extras}."
+        layout = _layout(os.path.abspath(found))
+        python = layout["executable"]
+        readable = outermost([*system_paths(), *layout["readable"], *_link_chain(python)])
+        shell = shutil.which("bash", path=_SYSTEM_PATH) or "/bin/sh"
+        return cls(python, shell, f"{layout['scripts']}:{_SYSTEM_PATH}", tuple(readable))
 
 
-def _survey(executable: str, question: str) -> Any:
+def description(survey: dict[str, Any]) -> str:
+    """From the answer of `guest/survey.py`."""
+    modules = _worth_knowing(survey["distributions"])
+    extras = f"and {', '.join(modules)}" if modules else "only"
+    return f"Python {survey['version']} with the standard library {extras}."
+
+
+def _layout(executable: str) -> dict[str, Any]:
     try:
         done = subprocess.run(
-            [executable, "-I", "-B", str(Path(__file__).with_name("survey.py")), question],
+            [executable, "-I", "-B", str(GUEST / "survey.py"), "layout"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -66,7 +76,7 @@ def _survey(executable: str, question: str) -> Any:
         answer = json.loads(done.stdout.splitlines()[-1])
     except (IndexError, ValueError):
         answer = None
-    if done.returncode or not isinstance(answer, dict | list):
+    if done.returncode or not isinstance(answer, dict):
         complaint = done.stderr.strip().rpartition("\n")[2][:200]
         raise _not_working(executable, complaint or "it does not run Python code")
     return answer

@@ -1,70 +1,62 @@
 """Turns a piece of code into a program to watch, and its outcome into text for a model."""
 
-import os
-import shlex
+import json
 import shutil
 import signal
 import tempfile
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import ToolError
+from qitos.core.errors import UsageError
 from qitos.core.host import SandboxSettings
 from qitos.core.limits import MAX_WORKSPACE_BYTES, MIB
-from qitos.core.text import shorten
-from qitos.kit.sandbox.backends import Backend, readable_paths
-from qitos.kit.sandbox.interpreter import Interpreter
+from qitos.kit.sandbox.backends import Backend
+from qitos.kit.sandbox.interpreter import GUEST, Programs, description
+from qitos.kit.sandbox.output import cut, with_note
+from qitos.kit.sandbox.protocol import Execution, Language
+from qitos.kit.sandbox.scratch import furnish, remove_links_into, variables
 from qitos.kit.sandbox.slots import Slots
 from qitos.kit.sandbox.warden.protocol import Access, Reply, Request
 from qitos.kit.sandbox.wardens import run_watched
 
-Language = Literal["python", "sh"]
+FLOOD_BYTES = 64 * MIB
 
-FLOOD_BYTES = 1 * MIB
-
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 # The underscore keeps the script from shadowing a module in the working folder.
 _SCRIPT_NAMES = {"python": "_code.py", "sh": "_code.sh"}
 _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGKILL, signal.SIGSEGV)
+_START = "import sys; sys.path.append(sys.argv[1]); from _guest.start import main; main()"
+_PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
-class SandboxUnavailable(ToolError):
-    """No backend confines code on this host, so none is run."""
+class ProcessSandbox:
+    """Runs each program as a process of this host, under a backend and a warden."""
 
-    code = "sandbox_unavailable"
-
-
-@dataclass(frozen=True)
-class Execution:
-    returncode: int
-    """As in a shell: 128 plus the signal's number for a program that was killed."""
-    output: str
-    timed_out: bool
-
-    @property
-    def ok(self) -> bool:
-        return self.returncode == 0 and not self.timed_out
-
-
-class Sandbox:
-    """Get one from `open_sandbox`. Any number of threads may share it."""
-
-    def __init__(
-        self, settings: SandboxSettings, backend: Backend, interpreter: Interpreter
-    ) -> None:
+    def __init__(self, settings: SandboxSettings, backend: Backend, programs: Programs) -> None:
         self.name = backend.name
-        self._settings = settings
-        self._backend = backend
-        self._interpreter = interpreter
-        self._readable = readable_paths(interpreter.readable)
-        self._shell = shutil.which("bash", path=_SYSTEM_PATH) or "/bin/sh"
+        self.settings = settings
+        self.backend = backend
+        self.programs = programs
         self._slots = Slots(settings.slots)
 
     def describe(self) -> str:
-        """One line for a prompt: the Python version and the packages worth knowing."""
-        return self._interpreter.description
+        return self._description
+
+    @cached_property
+    def _description(self) -> str:
+        if not self.programs.python:
+            return "There is no Python, only a shell."
+        answer = self.ask("python", (GUEST / "survey.py").read_text())
+        return description(json.loads(answer.splitlines()[-1]))
+
+    def ask(self, language: Language, code: str) -> str:
+        """The output of our own code, which neither tight settings nor a busy host may hinder."""
+        roomy = ProcessSandbox(SandboxSettings(max_output=16 * MIB), self.backend, self.programs)
+        with tempfile.TemporaryDirectory(prefix="qitos-") as folder:
+            done = roomy.run_now(language, code, Path(folder), CancelToken())
+        if not done.ok:
+            raise UsageError(f"The sandbox ({self.name}) cannot run code:\n{done.output[-2000:]}")
+        return done.output
 
     def run(
         self,
@@ -74,11 +66,10 @@ class Sandbox:
         cancel: CancelToken,
         timeout: float | None = None,
     ) -> Execution:
-        """Run `code` in `folder`. `timeout` replaces the one in the settings."""
         with self._slots.hold(cancel):
-            return self._run_now(language, code, folder, cancel, timeout)
+            return self.run_now(language, code, folder, cancel, timeout)
 
-    def _run_now(
+    def run_now(
         self,
         language: Language,
         code: str,
@@ -86,82 +77,72 @@ class Sandbox:
         cancel: CancelToken,
         timeout: float | None = None,
     ) -> Execution:
-        script_name = _SCRIPT_NAMES[language]
+        """Without waiting for a slot."""
+        program = self.programs.python if language == "python" else self.programs.shell
+        if program is None:
+            return Execution(127, "There is no Python here. Use the shell.\n")
         folder = folder.resolve(strict=True)
-        seconds = self._settings.timeout if timeout is None else timeout
+        seconds = self.settings.timeout if timeout is None else timeout
         scratch = Path(tempfile.mkdtemp(prefix="qitos-")).resolve()
+        script = scratch / _SCRIPT_NAMES[language]
         try:
-            self._furnish(scratch)
-            (scratch / script_name).write_text(code, encoding="utf-8", errors="replace")
-            program = self._interpreter.executable if language == "python" else self._shell
-            request = self._request([program, str(scratch / script_name)], folder, scratch, seconds)
+            script.write_text(code, encoding="utf-8", errors="replace")
+            argv = [*self._starter(folder, scratch), program, str(script)]
+            request = self.backend.adapted(*self._request(argv, folder, scratch, seconds))
             reply = run_watched(request, cancel)
         except BaseException:
             shutil.rmtree(scratch, ignore_errors=True)
             raise
-        output = reply["output"].replace(str(scratch / script_name), script_name)
+        finally:
+            remove_links_into(scratch, folder)
+        output = reply["output"].replace(str(script), script.name)
         output = output.replace(str(scratch), "$TMPDIR").replace(str(folder), ".")
-        output = shorten(output, self._settings.max_output)
+        limit = self.settings.max_output
+        output = cut(output, limit, reply["dropped_bytes"], reply["dropped_lines"])
         if cause := self._cause_of_death(request, reply):
-            output += "\n" if output and not output.endswith("\n") else ""
-            output += f"[Killed: {cause}.]\n"
+            output = with_note(output, f"Killed: {cause}.")
         return Execution(reply["returncode"], output, timed_out=reply["limit"] == "time")
 
-    def _furnish(self, scratch: Path) -> None:
-        (scratch / "shm").mkdir()
-        (scratch / "bin").mkdir()
-        # Scripts, because a link to a virtual environment's interpreter would leave it.
-        launcher = f'#!/bin/sh\nexec {shlex.quote(self._interpreter.executable)} "$@"\n'
-        for name in ("python", "python3"):
-            (scratch / "bin" / name).write_bytes(os.fsencode(launcher))
-            (scratch / "bin" / name).chmod(0o700)
+    def _starter(self, folder: Path, scratch: Path) -> list[str]:
+        """What makes a project in the workspace importable. A few loose files are spared it."""
+        entries = (one for one in folder.iterdir() if not one.name.startswith("."))
+        possible = any(one.is_dir() or one.name in _PROJECT_FILES for one in entries)
+        if not (possible and self.programs.python):
+            return []
+        shutil.copytree(GUEST, scratch / "_guest")
+        return [self.programs.python, "-I", "-B", "-X", "utf8", "-c", _START, str(scratch)]
 
-    def _request(self, argv: list[str], folder: Path, scratch: Path, seconds: float) -> Request:
+    def _request(
+        self, argv: list[str], folder: Path, scratch: Path, seconds: float
+    ) -> tuple[Request, Access]:
         access: Access = {
-            "readable": self._readable,
+            "readable": list(self.programs.readable),
             "writable": [str(folder), str(scratch)],
-            "shared_memory": str(scratch / "shm"),
+            "private": furnish(scratch, self.programs),
+            "network": False,
         }
-        return {
-            "argv": self._backend.command(argv, access),
-            "sandlock": self._backend.sandlock_policy(access),
+        request: Request = {
+            "argv": argv,
+            "confinement": None,
+            "cleanup": [],
             "cwd": str(folder),
-            "env": self._environment(folder, scratch),
+            "env": variables(scratch, folder, self.programs),
             "scratch": str(scratch),
             "seconds": seconds,
-            "memory_bytes": self._settings.memory_mb * MIB,
-            "processes": self._settings.max_processes + self._backend.own_processes,
-            "output_bytes": max(FLOOD_BYTES, 4 * self._settings.max_output),
+            "memory_bytes": self.settings.memory_mb * MIB,
+            "processes": self.settings.max_processes + self.backend.own_processes,
+            "output_bytes": max(FLOOD_BYTES, 4 * self.settings.max_output),
+            "kept_bytes": max(MIB // 2, 4 * self.settings.max_output),
             "file_bytes": MAX_WORKSPACE_BYTES,
         }
-
-    def _environment(self, folder: Path, scratch: Path) -> dict[str, str]:
-        return {
-            "PATH": f"{scratch / 'bin'}:{self._interpreter.scripts}:{_SYSTEM_PATH}",
-            "HOME": str(scratch),
-            "TMPDIR": str(scratch),
-            "USER": "sandbox",
-            "LANG": "C.UTF-8",
-            "TZ": "UTC",
-            "PYTHONPATH": "." if os.pathsep in str(folder) else str(folder),
-            "PYTHONDONTWRITEBYTECODE": "1",
-            "PYTHONHASHSEED": "0",
-            "PYTHONUNBUFFERED": "1",
-            "PYTHONUTF8": "1",
-            # pytest would load our fixtures, whose source the sandbox may not be able to read.
-            "PYTEST_ADDOPTS": "-p no:cacheprovider -p no:qitos",
-            "MPLBACKEND": "Agg",
-            # A slot is one CPU.
-            "OMP_NUM_THREADS": "1",
-            "OPENBLAS_NUM_THREADS": "1",
-        }
+        return request, access
 
     def _cause_of_death(self, request: Request, reply: Reply) -> str | None:
         if limit := reply["limit"]:
             return {
                 "time": f"time limit of {request['seconds']:g} s reached",
-                "memory": f"memory limit of {self._settings.memory_mb} MiB reached",
-                "processes": f"process limit of {self._settings.max_processes} reached",
+                "memory": f"memory limit of {self.settings.memory_mb} MiB reached",
+                "processes": f"process limit of {self.settings.max_processes} reached",
                 "output": f"output limit of {request['output_bytes'] // MIB} MiB reached",
             }[limit]
         number = reply["returncode"] - 128

@@ -9,8 +9,9 @@ from qitos.core.cancel import CancelToken
 from qitos.core.errors import ToolError
 from qitos.core.host import SandboxSettings
 from qitos.kit.sandbox.backends import Backend, candidates
-from qitos.kit.sandbox.interpreter import Interpreter
-from qitos.kit.sandbox.runner import Sandbox, SandboxUnavailable
+from qitos.kit.sandbox.interpreter import Programs
+from qitos.kit.sandbox.protocol import Sandbox, SandboxUnavailable
+from qitos.kit.sandbox.runner import ProcessSandbox
 
 _PROBE = """
 import _socket  # Much quicker to import than socket.
@@ -49,17 +50,17 @@ def open_sandbox(settings: SandboxSettings) -> Sandbox:
 
 
 def _choose(settings: SandboxSettings) -> Sandbox | str:
-    interpreter = Interpreter.find(settings.python)
+    programs = Programs.on_host(settings.python)
     faults = []
     for backend in candidates(settings.backend):
-        fault = None if settings.backend == "none" else _probe(backend, interpreter)
+        fault = None if settings.backend == "none" else _probe(backend, programs)
         if fault is None:
-            return Sandbox(settings, backend, interpreter)
+            return ProcessSandbox(settings, backend, programs)
         faults.append(f"{backend.name}: {fault}")
     return "; ".join(faults)
 
 
-def _probe(backend: Backend, interpreter: Interpreter) -> str | None:
+def _probe(backend: Backend, programs: Programs) -> str | None:
     """What is wrong with the backend, if anything."""
     if not backend.installed():
         return "not installed"
@@ -72,9 +73,9 @@ def _probe(backend: Backend, interpreter: Interpreter) -> str | None:
         outside.touch()
         code = _PROBE.format(outside=str(outside), address=listener.getsockname())
         # With default limits and no slot: neither tight settings nor a busy host are a fault.
-        sandbox = Sandbox(SandboxSettings.model_validate({}), backend, interpreter)
+        sandbox = ProcessSandbox(SandboxSettings.model_validate({}), backend, programs)
         try:
-            result = sandbox._run_now("python", code, folder, CancelToken())
+            result = sandbox.run_now("python", code, folder, CancelToken())
         except ToolError:
             return "failed to start"
         if result.ok and (folder / "ran").exists():

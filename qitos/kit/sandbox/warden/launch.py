@@ -7,16 +7,19 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import linux
-from .protocol import Request, SandlockPolicy
+from . import linux, namespaces
+from .protocol import Confinement, Request
 
 CANNOT_START = 126
 
 
 def launch(request: Request, output: int) -> int:
     """Start the program, writing to the descriptor `output`, and return its process id."""
-    policy = request["sandlock"]
-    become_program = _with_sandlock(request, policy) if policy else _directly(request)
+    policy = request["confinement"]
+    if policy and policy["kind"] == "sandlock":
+        become_program = _with_sandlock(request, policy)
+    else:
+        become_program = _directly(request, policy)
     child = os.fork()
     if child == 0:
         try:
@@ -52,11 +55,17 @@ def _lower(kind: int, limit: int) -> None:
     resource.setrlimit(kind, (limit, limit))
 
 
-def _directly(request: Request) -> Callable[[], NoReturn]:
-    return lambda: os.execve(request["argv"][0], request["argv"], request["env"])
+def _directly(request: Request, policy: Confinement | None) -> Callable[[], NoReturn]:
+    def execute() -> NoReturn:
+        if policy:
+            os.mkdir(root := os.path.join(request["scratch"], "root"))
+            namespaces.enter(policy["access"], root)
+        os.execve(request["argv"][0], request["argv"], request["env"])
+
+    return execute
 
 
-def _with_sandlock(request: Request, policy: SandlockPolicy) -> Callable[[], NoReturn]:
+def _with_sandlock(request: Request, policy: Confinement) -> Callable[[], NoReturn]:
     # Both happen before the fork, so that a warden pays for them once.
     import sandlock  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
@@ -71,12 +80,13 @@ def _with_sandlock(request: Request, policy: SandlockPolicy) -> Callable[[], NoR
         if isolate:
             linux.isolate_mounts(policy["access"])
         linux.withhold_capabilities()
-        devices = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm"]
+        devices = [*linux.DEVICES, "/dev/shm"]
         newer = sandlock.Protection
         result = (
             sandlock.Sandbox(
                 fs_readable=[*policy["access"]["readable"], "/proc/cpuinfo", "/proc/meminfo"],
                 fs_writable=[*policy["access"]["writable"], *filter(os.path.exists, devices)],
+                net_allow=["*:*"] if policy["access"]["network"] else [],
                 cwd=request["cwd"],
                 clean_env=True,
                 env=request["env"],

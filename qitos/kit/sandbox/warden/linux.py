@@ -10,15 +10,17 @@ from pathlib import Path
 
 from .protocol import Access
 
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+NOSUID_NODEV_NOEXEC, BIND, REC, PRIVATE = 0xE, 0x1000, 0x4000, 0x40000
+
 _PR_SET_PDEATHSIG, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER = 1, 24, 36
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
-_MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 _SYS_MOUNT_SETATTR, _MOUNT_ATTR_RDONLY, _AT_FDCWD, _AT_RECURSIVE = 442, 1, -100, 0x8000
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _call(function: str, *arguments: int | bytes | None) -> None:
+def call(function: str, *arguments: int | bytes | None) -> None:
     words = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
     if getattr(_libc, function)(*words) == -1:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
@@ -26,12 +28,12 @@ def _call(function: str, *arguments: int | bytes | None) -> None:
 
 def adopt_orphans() -> None:
     """Keep a process that daemonises among our descendants."""
-    _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def become_expendable() -> None:
     """Die with the parent, and be the first to go when the host runs out of memory."""
-    _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
@@ -40,7 +42,7 @@ def withhold_capabilities() -> None:
     """Let no program started from here have root's powers, such as making a disk's device file."""
     for capability in range(64):
         with suppress(OSError):  # Unknown to this kernel, or we are not privileged to begin with.
-            _call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
+            call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
 
 
 @functools.cache
@@ -50,7 +52,7 @@ def can_isolate_mounts() -> bool:
     if child == 0:
         try:
             _enter_mount_namespace()
-            _set_read_only("/", True, _AT_RECURSIVE)
+            set_read_only("/", True, recursive=True)
             os._exit(0)
         finally:
             os._exit(1)
@@ -60,27 +62,41 @@ def can_isolate_mounts() -> bool:
 def isolate_mounts(access: Access) -> None:
     """Add what Landlock cannot: a private `/dev/shm`, and no `chmod` or `touch` outside."""
     _enter_mount_namespace()
-    mounts = {path: path for path in access["writable"]} | {"/dev/shm": access["shared_memory"]}
+    mounts = {path: path for path in access["writable"]}
+    mounts["/dev/shm"] = access["private"]["/dev/shm"]
     for target, source in mounts.items():
-        _call("mount", os.fsencode(source), os.fsencode(target), None, _MS_BIND, None)
-    _set_read_only("/", True, _AT_RECURSIVE)
+        mount(source, target, BIND)
+    set_read_only("/", True, recursive=True)
     for target in mounts:
-        _set_read_only(target, False)
+        set_read_only(target, False)
 
 
 def _enter_mount_namespace() -> None:
-    user, group = os.geteuid(), os.getegid()
     try:
-        _call("unshare", _CLONE_NEWNS)
+        call("unshare", _CLONE_NEWNS)
     except PermissionError:
-        _call("unshare", _CLONE_NEWNS | _CLONE_NEWUSER)
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-    _call("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
+        enter_user_namespace()
+    mount(None, "/", REC | PRIVATE)
 
 
-def _set_read_only(path: str, read_only: bool, flags: int = 0) -> None:
+def enter_user_namespace(others: int = 0) -> None:
+    """As the same user, with mounts of our own and the namespaces whose flags are given."""
+    user, group = os.geteuid(), os.getegid()
+    call("unshare", _CLONE_NEWNS | _CLONE_NEWUSER | others)
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+    Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+
+
+def mount(
+    source: str | None, target: str, flags: int = 0, kind: str = "", options: str = ""
+) -> None:
+    paths = map(os.fsencode, (source or "none", target))
+    call("mount", *paths, kind.encode(), flags, options.encode())
+
+
+def set_read_only(path: str, read_only: bool, recursive: bool = False) -> None:
     to_set, to_clear = (_MOUNT_ATTR_RDONLY, 0) if read_only else (0, _MOUNT_ATTR_RDONLY)
     change = struct.pack("4Q", to_set, to_clear, 0, 0)
-    _call("syscall", _SYS_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), flags, change, len(change))
+    flags = _AT_RECURSIVE if recursive else 0
+    call("syscall", _SYS_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), flags, change, len(change))

@@ -8,19 +8,23 @@ Limit = Literal["time", "memory", "processes", "output"]
 class Access(TypedDict):
     readable: list[str]
     writable: list[str]
-    shared_memory: str
-    """A private folder to stand in for `/dev/shm`, where `multiprocessing` keeps its locks."""
+    private: dict[str, str]
+    """What stands in for paths such as `/tmp`, under a backend that can mount."""
+    network: bool
 
 
-class SandlockPolicy(TypedDict):
+class Confinement(TypedDict):
+    kind: Literal["namespaces", "sandlock"]
     access: Access
     accept_old_kernel: bool
 
 
 class Request(TypedDict):
     argv: list[str]
-    sandlock: SandlockPolicy | None
-    """Sandlock is a library, which the warden calls. The other backends are part of `argv`."""
+    confinement: Confinement | None
+    """For the backends that the warden applies itself. The others are part of `argv`."""
+    cleanup: list[str]
+    """A command to run however the program ends, to stop what is not our descendant."""
     cwd: str
     env: dict[str, str]
     scratch: str
@@ -29,10 +33,15 @@ class Request(TypedDict):
     memory_bytes: int
     processes: int
     output_bytes: int
+    kept_bytes: int
+    """How much of the output's start is kept, and as much of its end."""
     file_bytes: int
 
 
 class Reply(TypedDict):
     returncode: int
     output: str
+    dropped_bytes: int
+    dropped_lines: int
+    """Both from the middle of the output."""
     limit: Limit | None

@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import socket
+import subprocess
 import time
 from contextlib import suppress
 
@@ -28,27 +29,31 @@ class Watch:
     def run(self, request: Request) -> Reply:
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
-        output = bytearray()
+        output = _Output(request["kept_bytes"])
         family = _Family(launch(request, writer))
         try:
             limit = self._follow(request, family, reader, output)
         finally:
             family.kill()
+            if request["cleanup"]:
+                subprocess.run(request["cleanup"], env=request["env"], capture_output=True)
         with suppress(BlockingIOError):
-            while len(output) <= request["output_bytes"]:
-                output += os.read(reader, CHUNK_BYTES)
+            while output.size <= request["output_bytes"]:
+                output.add(os.read(reader, CHUNK_BYTES))
         os.close(reader)
         os.close(writer)  # Held until now, so that the pipe never reads as ended.
-        if len(output) > request["output_bytes"]:
+        if output.size > request["output_bytes"]:
             limit = "output"
         return {
             "returncode": 128 + signal.SIGKILL if limit else family.returncode or 0,
-            "output": output[: request["output_bytes"]].decode(errors="replace"),
+            "output": output.kept.decode(errors="replace"),
+            "dropped_bytes": output.size - len(output.kept),
+            "dropped_lines": output.dropped_lines,
             "limit": limit,
         }
 
     def _follow(
-        self, request: Request, family: "_Family", reader: int, output: bytearray
+        self, request: Request, family: "_Family", reader: int, output: "_Output"
     ) -> Limit | None:
         """Collect output until the program ends, passes a limit, or is no longer wanted."""
         deadline = time.monotonic() + request["seconds"]
@@ -60,8 +65,8 @@ class Watch:
             if self._caller.fileno() in ready:
                 return None
             if reader in ready:
-                output += os.read(reader, CHUNK_BYTES)
-                if len(output) > request["output_bytes"]:
+                output.add(os.read(reader, CHUNK_BYTES))
+                if output.size > request["output_bytes"]:
                     return "output"
                 time.sleep(0.001)  # Waking for each small write would slow the program down.
             if self._child_ended in ready:
@@ -78,6 +83,21 @@ class Watch:
                 if limit := family.excess(request):
                     return limit
                 next_look = time.monotonic() + LOOK_SECONDS
+
+
+class _Output:
+    """The start and the end of what a program prints."""
+
+    def __init__(self, each: int) -> None:
+        self._each = each
+        self.kept = bytearray()
+        self.size = self.dropped_lines = 0
+
+    def add(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        self.kept += chunk
+        self.dropped_lines += self.kept.count(b"\n", self._each, -self._each)
+        del self.kept[self._each : -self._each]
 
 
 class _Family:

@@ -1,10 +1,8 @@
-"""Prints an interpreter's `layout` or its `distributions` as JSON.
-
-The chosen interpreter runs this file, and may be as old as 3.8 and lack qitos.
-"""
+"""Prints an interpreter's packages as JSON, or with the argument `layout`, its paths."""
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import site
@@ -21,23 +19,25 @@ def layout() -> dict[str, object]:
         if os.path.isdir(os.path.join(prefix, "conda-meta")):
             parts += ["share", "ssl"]
         readable += [os.path.join(prefix, part) for part in parts]
+    # `setup.py develop` leaves a project's metadata beside its source.
+    for folder in filter(None, sys.path):
+        readable += glob.glob(os.path.join(glob.escape(folder), "*.egg-info"))
     return {
         "executable": sys.executable,
-        "version": ".".join(map(str, sys.version_info[:2])),
         "scripts": sysconfig.get_path("scripts"),
         "readable": readable,
     }
 
 
-def distributions() -> list[dict[str, object]]:
+def packages() -> dict[str, object]:
     from importlib import metadata
 
     found: list[dict[str, object]] = []
-    for each in metadata.distributions(path=site.getsitepackages()):
+    for each in metadata.distributions(path=[p for p in sys.path if p.endswith("-packages")]):
         rows = (each.read_text("RECORD") or "").splitlines()
         names = {row.split(",")[0].split("/")[0] for row in rows}
         names.update((each.read_text("top_level.txt") or "").split())
-        # An editable install has no module here, and its project is out of the sandbox's reach.
+        # An editable install has no module here, and its source is out of the sandbox's reach.
         modules = {
             name[:-3] if name.endswith(".py") else name
             for name in names
@@ -50,10 +50,10 @@ def distributions() -> list[dict[str, object]]:
                 "modules": sorted(m for m in modules if m.isidentifier() and m[0] != "_"),
             }
         )
-    return found
+    return {"version": ".".join(map(str, sys.version_info[:2])), "distributions": found}
 
 
 if __name__ == "__main__":
     if sys.version_info < (3, 8):  # noqa: UP036
         sys.exit("it is older than Python 3.8")
-    print("\n" + json.dumps(layout() if sys.argv[1] == "layout" else distributions()))
+    print("\n" + json.dumps(layout() if "layout" in sys.argv else packages()))

@@ -1,0 +1,66 @@
+"""The private folder that one program gets, and the variables that point it there."""
+
+import os
+import shlex
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from qitos.kit.sandbox.interpreter import Programs
+
+
+def furnish(scratch: Path, programs: Programs) -> dict[str, str]:
+    """Fill the folder. Returns the paths of the host for which it has stand-ins."""
+    user, group = os.geteuid(), os.getegid()
+    files = {
+        "etc/passwd": f"sandbox:x:{user}:{group}::{scratch}:/bin/sh\n"
+        "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+        "etc/group": f"sandbox:x:{group}:\nroot:x:0:\nnogroup:x:65534:\n",
+        "etc/hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost\n",
+        ".config/git/config": "[user]\nname = sandbox\nemail = sandbox@localhost\n",
+    }
+    if programs.python:
+        # Scripts, because a link to a virtual environment's interpreter would leave it.
+        launcher = f'#!/bin/sh\nexec {shlex.quote(programs.python)} "$@"\n'
+        files |= {"bin/python": launcher, "bin/python3": launcher}
+    for name, text in files.items():
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        (scratch / name).write_bytes(os.fsencode(text))
+        (scratch / name).chmod(0o700)
+    folders = {"/tmp": "tmp", "/var/tmp": "tmp", "/dev/shm": "shm"}
+    for name in folders.values():
+        (scratch / name).mkdir(exist_ok=True)
+    stand_ins = folders | {f"/{name}": name for name in files if name.startswith("etc/")}
+    return {path: str(scratch / name) for path, name in stand_ins.items()}
+
+
+def variables(scratch: Path, folder: Path, programs: Programs) -> dict[str, str]:
+    return {
+        "PATH": f"{scratch / 'bin'}:{programs.path}",
+        "HOME": str(scratch),
+        "TMPDIR": str(scratch),
+        "USER": "sandbox",
+        "LANG": "C.UTF-8",
+        "TZ": "UTC",
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "PYTHONPATH": "." if os.pathsep in str(folder) else str(folder),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONHASHSEED": "0",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",
+        # pytest would load our fixtures, whose source the sandbox may not be able to read.
+        "PYTEST_ADDOPTS": "-p no:cacheprovider -p no:qitos",
+        "MPLBACKEND": "Agg",
+        # A slot is one CPU.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+
+
+def remove_links_into(scratch: Path, folder: Path) -> None:
+    """Take back what `guest/start.py` lent to the workspace."""
+    for parent, folders, files in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in (*folders, *files)):
+            with suppress(OSError):  # Most are not links.
+                if os.readlink(path).startswith(f"{scratch}/lent/"):
+                    os.unlink(path)
