@@ -13,6 +13,7 @@ from qitos import (
     Engine,
     Failure,
     HistoryPolicy,
+    RunOptions,
     RuntimeBudget,
     StateSchema,
     ToolRegistry,
@@ -260,14 +261,15 @@ def test_a_run_inside_another_refuses_what_it_cannot_honour(option):
             run(Agent("Final Answer: 1"), **option)
 
 
-def test_a_model_that_repeats_itself_is_asked_for_its_answer():
+@pytest.mark.parametrize("profile", ["small", "default"])
+def test_only_a_small_model_that_repeats_itself_is_asked_for_its_answer(profile):
     def constant() -> int:
         return 7
 
     model = ScriptedModel({"agent": ["Action: constant()"] * 2 + ["Final Answer: 7"]})
-    AgentModule(ToolRegistry([constant]), model).run("task")
+    AgentModule(ToolRegistry([constant]), model).run("task", options=RunOptions(profile=profile))
     nudged = ["same result" in request.messages[-1]["content"] for request in model.requests]
-    assert nudged == [False, False, True]
+    assert nudged == [False, False, profile == "small"]
 
 
 def test_an_answer_made_up_before_the_observation_is_forgotten():

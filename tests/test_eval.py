@@ -108,6 +108,19 @@ def test_an_evaluation_grows_without_paying_twice(lab):
     assert (lab.calls, len(lab.rows())) == (12, 12)
 
 
+def test_a_folder_of_version_1_grows_with_a_warning_about_its_prompts(lab, caplog):
+    caplog.set_level("INFO", "qitos")
+    lab(sums(2))
+    path = lab.out / "evaluation.json"
+    manifest = json.loads(path.read_text())
+    del manifest["releases"]
+    path.write_text(json.dumps(manifest | {"version": 1}))
+    lab(sums(2))
+    assert "0.1.0" not in caplog.text
+    assert lab(sums(3))["direct"]["n"] == lab.calls == 3
+    assert "qitos 0.1.0 began this evaluation" in caplog.text
+
+
 def test_a_torn_or_missing_row_comes_back_from_history(lab):
     lab()
     before, results = lab.rows(), lab.out / "results.jsonl"
@@ -368,7 +381,7 @@ def test_files_that_are_not_ours_or_of_a_newer_format_are_left_alone(lab):
     (lab.out / "results.jsonl").write_text("mine")
     with pytest.raises(UsageError, match="not an evaluation's"):
         lab()
-    (lab.out / "evaluation.json").write_text('{"version": 2}')
+    (lab.out / "evaluation.json").write_text('{"version": 3}')
     with pytest.raises(UsageError, match="newer qitos"):
         lab()
     assert (lab.out / "results.jsonl").read_text() == "mine"

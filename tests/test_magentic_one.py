@@ -14,10 +14,11 @@ from qitos.testing import ScriptedModel
 from support.magentic import DONE, ledger, one_round, script
 
 FACTS, PLAN, LEDGER, FINAL = (f"magentic.{n}" for n in ("facts", "plan", "progress", "final"))
+TEAM = ["analyst", "file_surfer", Scribe]
 
 
 def run(runner, replies, **options):
-    agent = MagenticOneOrchestrator(runner.model(replies), ["analyst", "file_surfer", Scribe])
+    agent = MagenticOneOrchestrator(runner.model(replies), TEAM)
     return runner.run(agent, **options)
 
 
@@ -117,7 +118,7 @@ def test_a_file_conflict_is_reported_and_every_runtime_reaches_the_same_state(ru
         b"two",
     )
     assert other in runner.requests(LEDGER)[1].text
-    inline = MagenticOneOrchestrator(ScriptedModel(replies), [Scribe])
+    inline = MagenticOneOrchestrator(ScriptedModel(replies), TEAM)
     expected = inline.run("the task", return_state=True)
     assert asdict(result.state) == asdict(expected.state)
     assert result.files.digest == expected.files.digest

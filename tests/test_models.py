@@ -359,11 +359,25 @@ class TestContextWindow:
         assert system == history[0]
         assert task["content"].startswith("TASK")
         assert turns[0]["role"] == "assistant"
-        assert turns == history[-len(turns) :]
+        latest = history[-len(turns) :]
+        assert turns[::2] == latest[::2]
+        assert turns[-1] == latest[-1]
 
         session.ask(history)
         assert len(session.log) == len(sizes) + 1
         assert sum("compacted" in text for text in session.reports["warning"]) == 2
+
+    def test_old_tool_output_goes_before_any_turn_and_the_start_stays_the_same(self, serve):
+        session = serve("ok", context_window=8000)
+        for length in (40, 41):
+            session.ask(long_history(length))
+        first, second = (sent.messages for sent in session.log)
+        assert first[2::2] == long_history()[2::2]
+        left_out = ["left out" in one["content"] for one in first[3::2]]
+        assert left_out == sorted(left_out, reverse=True)
+        assert 10 < left_out.count(False) < 40
+        assert second[: len(first)] == first
+        assert "Old tool output goes first" in session.reports["warning"][0]
 
     def test_a_configured_window_cuts_the_middle_of_a_long_message(self, serve):
         session = serve("ok", context_window=1000)

@@ -191,7 +191,7 @@ def test_with_a_verifier_a_run_that_fails_keeps_its_best_draft(limit):
 def test_small_text_files_are_shown_and_the_others_warned_of_once():
     files = {
         "a.txt": "content-a".encode("utf-16"),
-        "big.txt": "x" * 20_000,
+        "big.txt": "x" * 120_000,
         "pic.png": b"\x89PNG\0\0\0",
     }
     model = ScriptedModel(script(0, 1))

@@ -47,7 +47,7 @@ def test_the_file_surfer_reads_the_workspace():
 
 def test_a_specialist_out_of_steps_has_not_succeeded():
     turn, requests, _ = consult("file_surfer", "Action: list_files()")
-    assert (turn["succeeded"], len(requests)) == (False, 10)
+    assert (turn["succeeded"], len(requests)) == (False, 50)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from qitos.core.errors import UsageError
 from qitos.core.terminal import one_line, printable
 from qitos.core.text import counted
 from qitos_orchestrator.evaluation.comparison import Side, compare_all, verdict
-from qitos_orchestrator.evaluation.folder import FOLDER_VERSION, MANIFEST, Folder, Manifest
+from qitos_orchestrator.evaluation.folder import MANIFEST, SUMMARY_VERSION, Folder, Manifest
 from qitos_orchestrator.evaluation.report import write_report
 from qitos_orchestrator.evaluation.statistics import require_scipy
 from qitos_orchestrator.evaluation.tally import Tally
@@ -77,7 +77,7 @@ def compare(flags: Flags) -> int:
         tasks = counted(changed, "task")
         say(f"warning: left out {tasks} whose text or target differs between the folders.")
     summary: dict[str, Any] = {
-        "version": FOLDER_VERSION,
+        "version": SUMMARY_VERSION,
         "dataset": ", ".join(dict.fromkeys(one.dataset for one in manifests.values())),
         "scorer": ", ".join(dict.fromkeys(one.scorer["name"] for one in manifests.values())),
         "repeats": min(one.repeats for one in manifests.values()),

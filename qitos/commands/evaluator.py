@@ -16,6 +16,7 @@ from qitos.commands.orchestrate import driver_on
 from qitos.commands.specs import require_key, require_sandbox
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import EndpointUnavailable, ModelError, UsageError
+from qitos.core.release import VERSION
 from qitos.models import OpenAICompatibleModel
 from qitos_orchestrator.evaluation.comparison import Side, compare_all
 from qitos_orchestrator.evaluation.folder import REPORT, SUMMARY, Folder
@@ -161,6 +162,8 @@ class Evaluator(ExitStack):
                 return
             if evaluation.moved_from:
                 self._notify(f"warning: earlier rows came from {evaluation.moved_from[0]}.")
+            if evaluation.pending:
+                self._note_release()
             began = False
             try:
                 with self._sampler(watch) as (sampler, width):
@@ -174,6 +177,15 @@ class Evaluator(ExitStack):
             finally:
                 if began:
                     self._write_output()
+
+    def _note_release(self) -> None:
+        manifest = self.evaluation.manifest
+        if others := [one for one in manifest.releases if one != VERSION]:
+            self._notify(
+                f"warning: qitos {others[0]} began this evaluation, and its prompts and limits may "
+                "differ. For scores from one version, choose a new --out."
+            )
+        manifest.releases = [*others, VERSION]
 
     def _write_output(self) -> None:
         evaluation = self.evaluation

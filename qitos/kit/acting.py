@@ -18,13 +18,11 @@ from qitos.engine.journal import Entry, fingerprint
 from qitos.engine.runtime import runtime
 from qitos.kit.listing import file_listing
 from qitos.kit.react import ReActAgent
-from qitos.kit.tools.code import run_python, run_shell, write_file
+from qitos.kit.tools import WORKSPACE_TOOLS as WORKSPACE_TOOLS  # Templates of 0.1 import it.
+from qitos.kit.tools import run_python, run_shell
 from qitos.kit.tools.documents import read_document, suffix_of
-from qitos.kit.tools.files import read_file
 
 PROMPTS = Prompts(__file__)
-WORKSPACE_TOOLS = (run_python, run_shell, read_file, write_file)
-"""What a method that acts has, unless it is given tools of the user's own."""
 
 
 class Toolset:

@@ -9,14 +9,14 @@ from qitos.core.agent import Agent
 from qitos.core.errors import UsageError
 from qitos.engine.building import NOT_SETTABLE, parameters
 from qitos.engine.catalog import Catalog
-from qitos.kit.acting import WORKSPACE_TOOLS, run_trial
+from qitos.kit.acting import run_trial
 from qitos.kit.environment import set_up
 from qitos.kit.judging import run_check
 from qitos.kit.specialists import ToolUser
 from qitos.kit.specialists.consult import consult
 from qitos.kit.specialists.team import BUILT_IN
+from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.kit.tools.code import execute
-from qitos.kit.tools.files import FILE_TOOLS
 
 METHODS: dict[str, type[Agent]] = {
     agent.name.replace("_", "-"): agent
@@ -38,7 +38,7 @@ def method_name(given: str) -> str:
 @cache
 def built_in_catalog() -> Catalog:
     """What every worker can run without `--app`."""
-    shared = [consult, execute, run_check, run_trial, set_up, *WORKSPACE_TOOLS, *FILE_TOOLS]
+    shared = [consult, execute, run_check, run_trial, set_up, *WORKSPACE_TOOLS]
     needed = [code for method in METHODS.values() for code in method().needs()]
     return Catalog([*shared, *needed, ToolUser, *BUILT_IN.values(), *METHODS.values()])
 

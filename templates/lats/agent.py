@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qitos import Critic
-from qitos.kit.acting import WORKSPACE_TOOLS
+from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.recipes.lats import LATSAgent, LATSCritic, LATSState
 
 
@@ -21,7 +21,7 @@ class LATSConfig:
     exploration_weight: float = 1.41
     success_threshold: float = 0.8
     width: int = 3
-    max_depth: int = 6
+    max_depth: int | None = None
     value_weight: float = 0.5
     parallel_rollouts: int = 1
     temperature: float | None = None
@@ -53,7 +53,7 @@ class MyLATS(LATSAgent):
         tools: Sequence[Callable[..., Any]] = TOOLS,
         verify: Any = VERIFY,
         width: int = CONFIG.width,
-        max_depth: int = CONFIG.max_depth,
+        max_depth: int | None = CONFIG.max_depth,
         value_weight: float = CONFIG.value_weight,
         parallel_rollouts: int = CONFIG.parallel_rollouts,
         temperature: float | None = CONFIG.temperature,

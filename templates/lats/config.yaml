@@ -5,7 +5,7 @@ max_simulations: 5        # Paths to try
 exploration_weight: 1.41  # Higher favours branches that were seldom tried
 success_threshold: 0.8    # The reward that ends the search
 width: 3                  # Actions sampled at each node
-max_depth: 6              # Steps in a path
+max_depth: null           # Steps in a path; null is 25, or 5 in the small profile
 value_weight: 0.5         # The model's share of a value; the rest is self-consistency
 parallel_rollouts: 1      # Paths tried at once
 temperature: null         # null takes the model's, or else 0.7

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qitos import Critic
-from qitos.kit.acting import WORKSPACE_TOOLS
+from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.recipes.reflexion import ReflexionAgent, ReflexionCritic, ReflexionState
 
 
@@ -20,7 +20,7 @@ class ReflexionConfig:
     max_reflections: int = 3
     success_threshold: float = 0.6
     memory_size: int = 3
-    trial_steps: int = 10
+    trial_steps: int | None = None
 
 
 CONFIG = ReflexionConfig()
@@ -48,7 +48,7 @@ class MyReflexion(ReflexionAgent):
         tools: Sequence[Callable[..., Any]] = TOOLS,
         verify: Any = VERIFY,
         memory_size: int = CONFIG.memory_size,
-        trial_steps: int = CONFIG.trial_steps,
+        trial_steps: int | None = CONFIG.trial_steps,
     ) -> None:
         super().__init__(
             llm=llm,

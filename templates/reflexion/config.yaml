@@ -4,7 +4,7 @@ max_steps: 15
 max_reflections: 3      # Retries after the first trial
 success_threshold: 0.6  # The score that ends the trials
 memory_size: 3          # The latest lessons that a trial sees
-trial_steps: 10         # Steps in one trial
+trial_steps: null       # Steps in one trial; null is 50, or 10 in the small profile
 # tools: [my_module:my_function]
 # verify: pytest -q
 

@@ -16,7 +16,10 @@ from qitos.core.errors import UsageError
 from qitos_orchestrator.evaluation.tasks import TaskList
 from qitos_orchestrator.locks import holding
 
-FOLDER_VERSION = 1
+FOLDER_VERSION = 2
+"""Version 2 adds the manifest's `releases`."""
+SUMMARY_VERSION = 1
+"""Of what is derived from a folder: its summary, a comparison, and its entry in the index."""
 MANIFEST, TASKS, RESULTS = "evaluation.json", "tasks.jsonl", "results.jsonl"
 SUMMARY, SPREADSHEET, REPORT = "summary.json", "results.csv", "report.html"
 Row = dict[str, Any]
@@ -36,6 +39,8 @@ class Manifest(BaseModel):
     methods: dict[str, dict[str, Any]] = {}
     """The settings of each arm."""
     endpoints: list[str] = []
+    releases: list[str] = []
+    """The versions of qitos that began samples here. Each has its own prompts and limits."""
     driver: str | None = None
     """The command that drove its runs last."""
     cluster: str | None = None
@@ -79,6 +84,8 @@ class Folder:
         path = self.path / MANIFEST
         try:
             stored = json.loads(path.read_bytes())
+            if stored["version"] == 1:
+                stored |= {"version": 2, "releases": ["0.1.0"]}
             if stored["version"] != FOLDER_VERSION:
                 raise UsageError(f"{self.path} was written by a newer qitos. Upgrade qitos.")
             return Manifest.model_validate(stored)
@@ -110,7 +117,7 @@ class Folder:
         """Lets a viewer find every evaluation whose runs are in this history."""
         index = Folder(home / "evaluations")
         index.path.mkdir(exist_ok=True)
-        entry = {"version": FOLDER_VERSION, "folder": str(self.path.resolve())}
+        entry = {"version": SUMMARY_VERSION, "folder": str(self.path.resolve())}
         index.save_json(f"{manifest.id}.json", entry)
 
     def rows(self) -> Iterator[Row]:

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from qitos.core.usage import Usage
-from qitos_orchestrator.evaluation.folder import FOLDER_VERSION, Manifest, Row
+from qitos_orchestrator.evaluation.folder import SUMMARY_VERSION, Manifest, Row
 from qitos_orchestrator.evaluation.statistics import mean, pass_at, score_interval
 
 _USUAL_K = (1, 2, 3, 4, 5, 10, 20, 50, 100)
@@ -97,7 +97,7 @@ class Tally:
 
 def summarise(manifest: Manifest, tallies: dict[str, Tally]) -> dict[str, Any]:
     return {
-        "version": FOLDER_VERSION,
+        "version": SUMMARY_VERSION,
         "dataset": manifest.dataset,
         "scorer": manifest.scorer["name"],
         "repeats": manifest.repeats,

@@ -13,10 +13,11 @@ from qitos.core.text import shorten
 from qitos.core.tool import Tool, ToolRegistry
 from qitos.engine.conversation import protocol
 from qitos.engine.runtime import runtime
-from qitos.kit.acting import WORKSPACE_TOOLS, is_repeating, step_of
+from qitos.kit.acting import is_repeating, step_of
 from qitos.kit.running import describe_sandbox
 from qitos.kit.sandbox import Language, SandboxUnavailable, open_sandbox
 from qitos.kit.specialists.code_blocks import RUN, CodeBlockParser
+from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.kit.tools.code import execute_here, run_python, run_shell
 
 PROMPTS = Prompts(__file__)

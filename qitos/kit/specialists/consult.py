@@ -99,5 +99,5 @@ def consult(
     if result.status == "incomplete":
         report = f"{report}\n(Unfinished: {result.stop_reason}.)".strip()
     outcome = {"report": report, "succeeded": result.status == "completed" and not failed}
-    changed = current.files.changed_since(before)
+    changed = current.files.meant_changes(before)
     return outcome | {"changed": changed} if changed else outcome

@@ -15,7 +15,8 @@ from qitos.engine.active import active_options
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
 from qitos.engine.routing import Roles
-from qitos.kit.acting import WORKSPACE_TOOLS, Toolset, is_repeating, step_of, with_files
+from qitos.kit.acting import Toolset, is_repeating, step_of, with_files
+from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.kit.tools.code import execute
 
 

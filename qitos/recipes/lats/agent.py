@@ -13,8 +13,9 @@ from qitos.engine.critic import Critic
 from qitos.engine.jobs import Job
 from qitos.engine.routing import Roles
 from qitos.engine.runtime import runtime
-from qitos.kit.acting import WORKSPACE_TOOLS, Toolset, sampling_temperature, with_files
+from qitos.kit.acting import Toolset, sampling_temperature, with_files
 from qitos.kit.judging import Verifier, run_check, usable, with_check
+from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.recipes.lats import jobs
 from qitos.recipes.lats.critic import LATSCritic
 from qitos.recipes.lats.prompting import lessons

@@ -13,7 +13,8 @@ from qitos.engine.jobs import Job
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit import judging
-from qitos.kit.acting import WORKSPACE_TOOLS, Toolset, cut_off, run_trial, trial
+from qitos.kit.acting import Toolset, cut_off, run_trial, trial
+from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.recipes.reflexion.critic import ReflexionCritic
 from qitos.recipes.reflexion.state import ReflexionState, new_trial
 
