@@ -88,8 +88,12 @@ def _sandbox(config: Config) -> Findings:
         return
     if sandbox.name == "none":
         yield "warn", "none: model-written code runs unconfined."
+    elif ":" in config.host().sandbox.backend:
+        yield "ok", f"{sandbox.name} is your own, and is not probed. {sandbox.describe()}"
     else:
         yield "ok", f"{sandbox.name} confines code. {sandbox.describe()}"
+    if sandbox.name == "sandlock":
+        yield "warn", "tests that use /tmp or listen on loopback fail without user namespaces."
 
 
 def _mcp(config: Config) -> Findings:

@@ -94,12 +94,10 @@ def app(command: F) -> F:
 
 
 def host(command: F) -> F:
-    backends = click.Choice(
-        ["auto", "bubblewrap", "namespaces", "sandlock", "sandbox-exec", "none"]
-    )
+    backends = "auto, bubblewrap, namespaces, sandlock, sandbox-exec, none or module:Class"
     return group(
         app,
-        option("--sandbox", None, "What confines model-written code.", type=backends),
+        option("--sandbox", "BACKEND", f"What confines model-written code: {backends}."),
         option("--python", "PATH", "The interpreter for model-written code."),
         option("--allow-host", "HOST", "A private host that web_surfer may fetch.", multiple=True),
     )(command)

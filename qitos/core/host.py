@@ -1,10 +1,12 @@
 """What a host allows the jobs it runs. Each process has its own; none comes from a job."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 SERVER_NAME = r"^[a-z][a-z0-9_]*$"
+BACKENDS = ("auto", "bubblewrap", "namespaces", "sandlock", "sandbox-exec", "none")
 
 
 class _Section(BaseModel):
@@ -12,9 +14,10 @@ class _Section(BaseModel):
 
 
 class SandboxSettings(_Section):
-    backend: Literal["auto", "bubblewrap", "namespaces", "sandlock", "sandbox-exec", "none"] = (
-        "auto"
-    )
+    backend: str = "auto"
+    """One of `BACKENDS`, or a `Sandbox` of the user's: `module:Class`, or the class itself."""
+    engine: Literal["auto", "podman", "docker"] = "auto"
+    """What runs images. By default podman, if it is installed."""
     python: str | None = None
     """The interpreter for model-written code. By default, the one that runs qitos."""
     timeout: float = Field(default=60, gt=0)
@@ -23,6 +26,8 @@ class SandboxSettings(_Section):
     """The most that a model may ask for, unless `timeout` is more."""
     check_timeout: float = Field(default=600, gt=0)
     """Seconds for the user's check. Where only `timeout` is set, the same as that."""
+    setup_timeout: float = Field(default=1800, gt=0)
+    """Seconds for a set-up command, and for pulling an image."""
     memory_mb: int = Field(default=2048, gt=0)
     max_processes: int = Field(default=64, gt=0)
     max_output: int = Field(default=30_000, gt=0)
@@ -33,6 +38,17 @@ class SandboxSettings(_Section):
     """Whether a run may bring a set-up command. Unset, only the user's own processes allow it."""
     allow_images: tuple[str, ...] | None = None
     """Patterns of the images that a run may name. Unset, the user's own processes allow any."""
+
+    @field_validator("backend", mode="before")
+    @classmethod
+    def _known_backend(cls, given: Any) -> Any:
+        if isinstance(given, type):  # Kept by name, which a child process can import.
+            if "." in given.__qualname__:
+                raise ValueError(f"define {given.__name__} at the top level of a module")
+            return f"{given.__module__}:{given.__name__}"
+        if given not in BACKENDS and not re.fullmatch(r"[^:]+:\w+", str(given)):
+            raise ValueError(f"give one of {', '.join(BACKENDS)}, or your own as module:Class")
+        return given
 
     @model_validator(mode="before")
     @classmethod

@@ -5,7 +5,7 @@ from typing import Any
 from qitos.core.host import SandboxSettings
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
-from qitos.kit.sandbox import Language, open_sandbox, repository
+from qitos.kit.sandbox import Environment, Language, Sandbox, open_sandbox, repository
 from qitos.kit.sandbox.output import with_note
 
 _UNDONE = (
@@ -15,6 +15,13 @@ _UNDONE = (
 _NOT_COMMITTED = (
     "Commits do not outlast a call, and none is needed: the files are kept as they are."
 )
+
+
+def current_sandbox() -> Sandbox:
+    """This host's sandbox, with the run's set-up and image."""
+    current = runtime()
+    environment = Environment(current.options.setup, current.options.image, _starting_files())
+    return open_sandbox(current.host.sandbox, environment, current.cancel)
 
 
 def run_in_sandbox(language: Language, code: str, timeout: float | None = None) -> dict[str, Any]:
@@ -29,7 +36,7 @@ def check_in_sandbox(command: str) -> dict[str, Any]:
 
 def _run(language: Language, code: str, seconds: float, advice: str) -> dict[str, Any]:
     current = runtime()
-    sandbox, before = open_sandbox(current.host.sandbox), current.files
+    sandbox, before = current_sandbox(), current.files
     with current.checkout() as folder, repository.lent(_starting_files(), folder) as loan:
         done = sandbox.run(language, code, folder, current.cancel, seconds)
     output = with_note(done.output, advice) if done.timed_out and advice else done.output
@@ -43,7 +50,7 @@ def _run(language: Language, code: str, seconds: float, advice: str) -> dict[str
 
 def describe_sandbox() -> str:
     """What a model should know of where its code runs."""
-    sandbox = open_sandbox(runtime().host.sandbox)
+    sandbox = current_sandbox()
     lines = [sandbox.describe()]
     if sandbox.name != "none":
         lines.append("There is no network, so nothing can be installed.")
@@ -51,8 +58,9 @@ def describe_sandbox() -> str:
         lines.append("Code cannot listen on a port or write to /tmp; use $TMPDIR.")
     lines.append("Only the files in the working folder last from one call to the next.")
     if repository.available(_starting_files()):
+        proviso = ", if the image has git" if runtime().options.image else ""
         lines.append(
-            "`git status` and `git diff` show all changes since the start. "
+            f"`git status` and `git diff` show all changes since the start{proviso}. "
             "There is no earlier history, and commits and stashes do not last."
         )
     return "\n".join(lines)

@@ -49,6 +49,8 @@ class Backend:
     name = "none"
     own_processes = 0
     """How many processes it keeps beside the program."""
+    sigkill = "SIGKILL"
+    """What to say of a program that was killed, though not by the warden."""
 
     def installed(self) -> bool:
         return True

@@ -16,7 +16,7 @@ from qitos.kit.sandbox.backends import outermost, system_paths
 GUEST = Path(__file__).with_name("guest")
 MAX_LISTED = 30
 
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 # Named even when they were only installed for the sake of something else.
 _STAPLES = {
@@ -38,6 +38,10 @@ class Programs:
     path: str
     readable: tuple[str, ...]
     """What they need of the host's files."""
+    image: str | None = None
+    """The id of the image that they are in."""
+    made: Path | None = None
+    """After a set-up command, the folder of the files that it added to the workspace."""
 
     @classmethod
     def on_host(cls, setting: str | None) -> "Programs":
@@ -49,8 +53,8 @@ class Programs:
         layout = _layout(os.path.abspath(found))
         python = layout["executable"]
         readable = outermost([*system_paths(), *layout["readable"], *_link_chain(python)])
-        shell = shutil.which("bash", path=_SYSTEM_PATH) or "/bin/sh"
-        return cls(python, shell, f"{layout['scripts']}:{_SYSTEM_PATH}", tuple(readable))
+        shell = shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh"
+        return cls(python, shell, f"{layout['scripts']}:{SYSTEM_PATH}", tuple(readable))
 
 
 def description(survey: dict[str, Any]) -> str:

@@ -1,11 +1,12 @@
 """What every sandbox offers, whether ours or a user's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ToolError
+from qitos.engine.workspace import Workspace
 
 Language = Literal["python", "sh"]
 
@@ -14,6 +15,16 @@ class SandboxUnavailable(ToolError):
     """No backend confines code on this host, so none is run."""
 
     code = "sandbox_unavailable"
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What a run asks its code to run in."""
+
+    setup: str | None = None
+    image: str | None = None
+    files: Workspace = field(default_factory=Workspace)
+    """The run's starting files, for `setup` to work on. `files.save(folder)` writes them."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,11 @@ class Execution:
 
 @runtime_checkable
 class Sandbox(Protocol):
-    """Get one from `open_sandbox`. Any number of threads may share it."""
+    """Get one from `open_sandbox`. Any number of threads may share it.
+
+    A user's class is made as `Class(settings)`, or `Class(settings, environment)` for a run that
+    has a set-up command or an image.
+    """
 
     name: str
 

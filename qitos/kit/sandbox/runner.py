@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import tempfile
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -11,22 +12,34 @@ from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
 from qitos.core.host import SandboxSettings
 from qitos.core.limits import MAX_WORKSPACE_BYTES, MIB
-from qitos.kit.sandbox.backends import Backend
+from qitos.kit.sandbox.backends import Backend, outermost
 from qitos.kit.sandbox.interpreter import GUEST, Programs, description
+from qitos.kit.sandbox.lending import lend_made, take_back
 from qitos.kit.sandbox.output import cut, with_note
 from qitos.kit.sandbox.protocol import Execution, Language
-from qitos.kit.sandbox.scratch import furnish, remove_links_into, variables
+from qitos.kit.sandbox.scratch import furnish, variables
 from qitos.kit.sandbox.slots import Slots
 from qitos.kit.sandbox.warden.protocol import Access, Reply, Request
 from qitos.kit.sandbox.wardens import run_watched
 
 FLOOD_BYTES = 64 * MIB
+SETUP_FILE_BYTES = 16 * 1024 * MIB
 
 # The underscore keeps the script from shadowing a module in the working folder.
 _SCRIPT_NAMES = {"python": "_code.py", "sh": "_code.sh"}
-_CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGKILL, signal.SIGSEGV)
+_CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV)
 _START = "import sys; sys.path.append(sys.argv[1]); from _guest.start import main; main()"
 _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+_RESOLVER_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf")
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a set-up command gets beyond other programs. With it comes the network."""
+
+    readable: list[str]
+    writable: list[str]
+    variables: dict[str, str]
 
 
 class ProcessSandbox:
@@ -76,6 +89,7 @@ class ProcessSandbox:
         folder: Path,
         cancel: CancelToken,
         timeout: float | None = None,
+        grant: Grant | None = None,
     ) -> Execution:
         """Without waiting for a slot."""
         program = self.programs.python if language == "python" else self.programs.shell
@@ -84,17 +98,24 @@ class ProcessSandbox:
         folder = folder.resolve(strict=True)
         seconds = self.settings.timeout if timeout is None else timeout
         scratch = Path(tempfile.mkdtemp(prefix="qitos-")).resolve()
-        script = scratch / _SCRIPT_NAMES[language]
+        script, made = scratch / _SCRIPT_NAMES[language], self.programs.made
         try:
             script.write_text(code, encoding="utf-8", errors="replace")
-            argv = [*self._starter(folder, scratch), program, str(script)]
-            request = self.backend.adapted(*self._request(argv, folder, scratch, seconds))
+            starter = [] if grant else self._starter(folder, scratch)
+            request, access = self._request(
+                [*starter, program, str(script)], folder, scratch, seconds
+            )
+            if grant:
+                _widen(request, access, grant)
+            if made:
+                lend_made(made, folder, scratch)
+            request = self.backend.adapted(request, access)
             reply = run_watched(request, cancel)
         except BaseException:
             shutil.rmtree(scratch, ignore_errors=True)
             raise
         finally:
-            remove_links_into(scratch, folder)
+            take_back(folder, scratch / "lent", *([made] if made else []))
         output = reply["output"].replace(str(script), script.name)
         output = output.replace(str(scratch), "$TMPDIR").replace(str(folder), ".")
         limit = self.settings.max_output
@@ -107,7 +128,7 @@ class ProcessSandbox:
         """What makes a project in the workspace importable. A few loose files are spared it."""
         entries = (one for one in folder.iterdir() if not one.name.startswith("."))
         possible = any(one.is_dir() or one.name in _PROJECT_FILES for one in entries)
-        if not (possible and self.programs.python):
+        if not (self.programs.python and (possible or self.programs.made)):
             return []
         shutil.copytree(GUEST, scratch / "_guest")
         return [self.programs.python, "-I", "-B", "-X", "utf8", "-c", _START, str(scratch)]
@@ -148,4 +169,15 @@ class ProcessSandbox:
         number = reply["returncode"] - 128
         if number == signal.SIGXFSZ:
             return f"file size limit of {request['file_bytes'] // MIB} MiB reached"
+        if number == signal.SIGKILL:
+            return self.backend.sigkill
         return signal.Signals(number).name if number in _CRASHES else None
+
+
+def _widen(request: Request, access: Access, grant: Grant) -> None:
+    request["env"] |= grant.variables
+    request["file_bytes"] = SETUP_FILE_BYTES
+    access["network"] = True
+    access["readable"] = outermost([*access["readable"], *grant.readable, *_RESOLVER_FILES])
+    access["writable"] += grant.writable
+    del access["private"]["/etc/hosts"]

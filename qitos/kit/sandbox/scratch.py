@@ -3,7 +3,6 @@
 import os
 import shlex
 import socket
-from contextlib import suppress
 from pathlib import Path
 
 from qitos.kit.sandbox.interpreter import Programs
@@ -55,12 +54,3 @@ def variables(scratch: Path, folder: Path, programs: Programs) -> dict[str, str]
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-
-
-def remove_links_into(scratch: Path, folder: Path) -> None:
-    """Take back what `guest/start.py` lent to the workspace."""
-    for parent, folders, files in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in (*folders, *files)):
-            with suppress(OSError):  # Most are not links.
-                if os.readlink(path).startswith(f"{scratch}/lent/"):
-                    os.unlink(path)

@@ -51,7 +51,7 @@ class _Warden:
     def close(self) -> None:
         self.hang_up()
         try:
-            self._process.wait(5)
+            self._process.wait(GRACE_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()

@@ -14,8 +14,8 @@ from qitos.core.tool import Tool, ToolRegistry
 from qitos.engine.conversation import protocol
 from qitos.engine.runtime import runtime
 from qitos.kit.acting import is_repeating, step_of
-from qitos.kit.running import describe_sandbox
-from qitos.kit.sandbox import Language, SandboxUnavailable, open_sandbox
+from qitos.kit.running import current_sandbox, describe_sandbox
+from qitos.kit.sandbox import Language, SandboxUnavailable
 from qitos.kit.specialists.code_blocks import RUN, CodeBlockParser
 from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.kit.tools.code import execute_here, run_python, run_shell
@@ -64,7 +64,7 @@ class Coder(AgentModule[CoderState, dict[str, Any], Action]):
     def init_state(self, task: str, **kwargs: Any) -> CoderState:
         current = runtime()
         try:
-            open_sandbox(current.host.sandbox)
+            current_sandbox()
         except SandboxUnavailable as error:
             current.emit("warning", message=str(error))
             raise

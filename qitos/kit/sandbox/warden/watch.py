@@ -34,9 +34,7 @@ class Watch:
         try:
             limit = self._follow(request, family, reader, output)
         finally:
-            family.kill()
-            if request["cleanup"]:
-                subprocess.run(request["cleanup"], env=request["env"], capture_output=True)
+            _clean_up(request, family)
         with suppress(BlockingIOError):
             while output.size <= request["output_bytes"]:
                 output.add(os.read(reader, CHUNK_BYTES))
@@ -85,6 +83,15 @@ class Watch:
                 next_look = time.monotonic() + LOOK_SECONDS
 
 
+def _clean_up(request: Request, family: "_Family") -> None:
+    if request["cleanup"]:
+        # Stop the engine's client first, or it could start the container after its removal.
+        family.kill_leader()
+        with suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(request["cleanup"], env=request["env"], capture_output=True, timeout=20)
+    family.kill()
+
+
 class _Output:
     """The start and the end of what a program prints."""
 
@@ -129,6 +136,10 @@ class _Family:
         ):
             return "memory"
         return None
+
+    def kill_leader(self) -> None:
+        if self.returncode is None:
+            os.kill(self._leader, signal.SIGKILL)
 
     def kill(self) -> None:
         groups = {self._leader}  # Where orphans are not adopted, this still finds most of them.

@@ -1,0 +1,80 @@
+"""The folders of prepared environments, which all of a user's processes on a host share."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from qitos.core.cancel import CancelToken
+from qitos.core.errors import UsageError
+
+KEPT_DAYS = 14
+
+_READY = "ready"
+"""Written last, so that a folder which a killed process left is made again."""
+
+
+def cached(key: str, fill: Callable[[Path], None], cancel: CancelToken) -> Path:
+    """The folder of this name, which one process fills while the others wait."""
+    folder = _home() / key
+    with suppress(OSError):
+        os.utime(folder / _READY)
+        return folder
+    with _locked(folder, cancel):
+        if not (folder / _READY).exists():
+            _prune(folder.parent)
+            _remove(folder)
+            folder.mkdir()
+            try:
+                fill(folder)
+            except BaseException:
+                _remove(folder)
+                raise
+            (folder / _READY).touch()
+    return folder
+
+
+def _home() -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(cache, "qitos/environments").resolve()
+
+
+@contextmanager
+def _locked(folder: Path, cancel: CancelToken) -> Iterator[None]:
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = folder.with_suffix(".lock").open("w")
+    except OSError as error:
+        raise UsageError(
+            f"Environments cannot be kept in {folder.parent}: {error.strerror}. "
+            "Set XDG_CACHE_HOME to a folder that this user can write to."
+        ) from None
+    with lock:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            cancel.sleep(0.1)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing is not enough if this process has forked.
+
+
+def _prune(home: Path) -> None:
+    for mark in home.glob(f"*/{_READY}"):
+        with suppress(FileNotFoundError):  # Another process is pruning too.
+            if time.time() - mark.stat().st_mtime > KEPT_DAYS * 86400:
+                mark.unlink()
+                _remove(mark.parent)
+
+
+def _remove(folder: Path) -> None:
+    for parent, names, _ in os.walk(folder):
+        for inner in (Path(parent, name) for name in names):
+            if not inner.is_symlink():
+                inner.chmod(0o700)  # Some installers leave their folders read-only.
+    shutil.rmtree(folder, ignore_errors=True)

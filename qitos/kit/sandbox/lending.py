@@ -1,0 +1,27 @@
+"""Links what a build made into the workspace, for the length of one program."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from qitos.kit.sandbox.guest.start import lend
+
+
+def lend_made(made: Path, folder: Path, scratch: Path) -> None:
+    """Lend what a set-up command left in `made`, wherever the workspace has nothing of its own."""
+    for parent, folders, names in os.walk(made):
+        here = folder / Path(parent).relative_to(made)
+        shared = [n for n in folders if (here / n).is_dir() and not (here / n).is_symlink()]
+        for name in {*folders, *names}.difference(shared):
+            lend(Path(parent, name), here / name, folder, scratch)
+        folders[:] = shared
+
+
+def take_back(folder: Path, *sources: Path) -> None:
+    """Remove the links into `sources`."""
+    prefixes = tuple(f"{source}/" for source in sources)
+    for parent, folders, files in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in (*folders, *files)):
+            with suppress(OSError):  # Most are not links.
+                if os.readlink(path).startswith(prefixes):
+                    os.unlink(path)
