@@ -14,12 +14,12 @@ from qitos.commands.config import Config
 from qitos.commands.specs import new_spec
 from qitos.core.errors import Cancelled, ToolError, UsageError
 from qitos.core.model import Reply
+from qitos.core.schema import Parameters, identifiers
 from qitos.core.usage import Usage
 from qitos.engine.engine import Engine
 from qitos.engine.inline import inline_runtime
 from qitos.engine.journal import MemoryJournal
 from qitos.kit.mcp import McpSpecialist, mcp_tools
-from qitos.kit.mcp.schema import Parameters, identifiers
 from qitos.models import OpenAICompatibleModel
 from qitos.testing import FakeCluster, ScriptedEndpoint, ScriptedModel
 from qitos_orchestrator.history import History

@@ -146,7 +146,38 @@ def test_an_unreadable_call_says_how_to_write_it(call, name, cause):
     [action] = parse(f"Action: {call}").actions
     assert (action.name, action.args, action.positional) == (name, {}, [])
     assert cause in action.error
-    assert "tool_name(" in action.error
+    assert "in parentheses" in action.error
+    assert "tool_name" not in action.error
+
+
+DOCUMENTED = 'def f():\n    """Says "hi"."""\n    g("""a""", 1)\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        DOCUMENTED,
+        f'"""A module."""\n{DOCUMENTED}',
+        'def f():\n    """Ends here."""',
+        'name = "x"',
+        "",
+        "# Use\n```sh\nmake\n```\nAction: none\nFinal Answer: no\n",
+    ],
+)
+@pytest.mark.parametrize("quote", ['"', "'"])
+def test_triple_quotes_hold_code_as_it_is(text, quote):
+    call = f'edit(\n  path="a",\n  old="""{text}""",\n  new=r"""{text}"""\n)'
+    reply = f'Action: {call}\nAction: write("b", """{text}""")'.replace('"', quote)
+    text = text.replace('"', quote)
+    assert parse(reply).actions == [
+        Action("edit", {"path": "a", "old": text, "new": text}),
+        Action("write", positional=["b", text]),
+    ]
+
+
+def test_an_unclosed_call_does_not_swallow_the_next():
+    [action] = parse('Action: write("a", """x"""\nAction: write("b", """y""")').actions
+    assert "expected ','" in action.error
 
 
 PIECES = [

@@ -1,7 +1,6 @@
 """The half of a method that decides. The engine owns the loop."""
 
 import inspect
-import re
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, cast, overload
@@ -11,6 +10,7 @@ from qitos.core.history import History, HistoryPolicy
 from qitos.core.memory import Memory
 from qitos.core.model import LLM
 from qitos.core.parser import ReActTextParser
+from qitos.core.text import snake_case
 from qitos.core.tool import ToolRegistry
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class AgentModule(Generic[StateT, ObservationT, ActionT]):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "name" not in vars(cls):
-            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+            cls.name = snake_case(cls.__name__)
         if "description" not in vars(cls) and cls.__doc__:
             cls.description = " ".join(inspect.cleandoc(cls.__doc__).split("\n\n")[0].split())
 

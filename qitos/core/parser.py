@@ -46,6 +46,8 @@ _STRING_BODY = {
     quote: re.compile(rf"((?:[^\\{quote[0]}]++|\\.|(?!{quote}){quote[0]})*+){quote}", re.S)
     for quote in ('"""', "'''", '"', "'")
 }
+_TRIPLES = {mark * 3: re.compile(rf"\\.|{mark}{{3,}}", re.S) for mark in "\"'"}
+_AFTER_ARGUMENT = re.compile(rf"\s*+(?:[,)]|\Z|\w++=r?[\"']|{_LABEL_PATTERN})", re.I)
 _ESCAPE = re.compile(
     r"\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U00(?:0[\da-fA-F]|10)[\da-fA-F]{4}|.)", re.S
 )
@@ -105,9 +107,23 @@ class _Cursor:
     def arguments(self, action: Action) -> None:
         for _ in self.items(")"):
             if keyword := self.take(_KEYWORD):
-                action.args[keyword[2]] = self.value()
+                action.args[keyword[2]] = self._argument()
             else:
-                action.positional.append(self.value())
+                action.positional.append(self._argument())
+
+    def _argument(self) -> Any:
+        """A value. Models put code with docstrings in triple quotes, and escape none of them."""
+        self.take(_SPACE)
+        quote = _QUOTE.match(self.text, self.at)
+        if quote and quote[2] in _TRIPLES:
+            triples = 0
+            for run in _TRIPLES[quote[2]].finditer(self.text, quote.end()):
+                triples += len(run[0]) // 3
+                # The inner ones come in pairs, so only an odd one can be the end.
+                if len(run[0]) >= 3 and triples % 2 and _AFTER_ARGUMENT.match(self.text, run.end()):
+                    self.at = run.end()
+                    return _decoded(self.text[quote.end() : self.at - 3], raw=bool(quote[1]))
+        return self.value()
 
     def value(self, depth: int = 0) -> Any:
         if depth > _MAX_DEPTH:
@@ -138,9 +154,13 @@ class _Cursor:
         body = self.take(_STRING_BODY[quote[2]])
         if not body:
             raise _Unreadable(f"a string has no closing {quote[2]}")
-        text = body[1] if quote[1] else _ESCAPE.sub(_unescape, body[1])
-        # JSON spells an emoji as two surrogates; a lone one could not be stored as UTF-8.
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return _decoded(body[1], raw=bool(quote[1]))
+
+
+def _decoded(body: str, raw: bool) -> str:
+    text = body if raw else _ESCAPE.sub(_unescape, body)
+    # JSON spells an emoji as two surrogates; a lone one could not be stored as UTF-8.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _unescape(escape: re.Match[str]) -> str:
@@ -237,8 +257,8 @@ class _Reply(_Cursor):
                 self.actions.append(self._call(action))
         except _Unreadable as problem:
             error = (
-                f"Could not read the action: {problem}. Write it as "
-                'Action: tool_name(argument="text", other=1), with all text in quotes.'
+                f"Could not read the action: {problem}. After Action:, write the tool's name and "
+                "its arguments in parentheses, with all text in quotes."
             )
             self.actions.append(Action(action.name, {}, error=error))
             return False

@@ -29,6 +29,10 @@ def shorten(text: str, limit: int) -> str:
     return f"{start}\n[... {len(text) - 2 * half} characters cut ...]\n{end}"
 
 
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

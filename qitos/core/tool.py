@@ -1,15 +1,19 @@
 """Functions that a model may call, with arguments validated by pydantic."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, update_wrapper
-from typing import Any, get_type_hints, overload
+from functools import cached_property, partial, update_wrapper
+from typing import Any, overload
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import ValidationError
 
+from qitos.core.arguments import Arguments, underlying
+from qitos.core.awaiting import awaited
 from qitos.core.decision import Action
 from qitos.core.errors import ToolError, UsageError
+from qitos.core.schema import Parameters
+from qitos.core.text import snake_case
+from qitos.engine.active import active_runtime
 
 
 def explain(error: ValidationError) -> str:
@@ -26,70 +30,75 @@ class Tool:
     def __init__(
         self, function: Callable[..., Any], name: str | None = None, description: str | None = None
     ) -> None:
-        update_wrapper(self, function)
-        self.function = function
-        self.name = name or function.__name__
-        self.description = description or inspect.getdoc(function) or ""
-        self._parameters = {
-            name: parameter
-            for name, parameter in inspect.signature(function).parameters.items()
-            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-        }
+        if not callable(function):
+            raise UsageError(f"A tool must be a function, not {function!r:.60}.")
+        # A partial has no name or docstring, unless the user has given it one.
+        source = function if hasattr(function, "__name__") else underlying(function)
+        update_wrapper(self, source, updated=("__dict__",) if inspect.isroutine(source) else ())
+        self.function = self.__wrapped__ = function
+        self.name: str = name or _name_of(source)
+        self.description: str = description or _description_of(source)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool":
         """Let `@tool` decorate a method."""
-        if instance is None:
+        bind = getattr(self.function, "__get__", None)
+        if instance is None or bind is None or isinstance(self.function, partial):
             return self
-        return Tool(self.function.__get__(instance, owner), self.name, self.description)
+        return Tool(bind(instance, owner), self.name, self.description)
 
     @cached_property
-    def _hints(self) -> dict[str, Any]:
-        return get_type_hints(self.function, include_extras=True)
+    def _arguments(self) -> Arguments:
+        return Arguments(self.function, self.name)
 
     @cached_property
-    def _arguments(self) -> type[BaseModel]:
-        # Aliases let a parameter have a name that pydantic reserves, such as `schema`.
-        fields: dict[str, Any] = {
-            f"arg_{name}": (
-                self._hints.get(name, Any),
-                Field(... if given.default is given.empty else given.default, alias=name),
-            )
-            for name, given in self._parameters.items()
-        }
-        config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-        return create_model(self.name, __config__=config, **fields)
+    def parameters(self) -> Parameters:
+        return Parameters(self._arguments.schema)
 
     @property
     def signature(self) -> str:
         """As the model is shown it, such as `add(a: int, b: int = 0)`."""
-        shown = [
-            parameter.replace(annotation=self._hints.get(name, parameter.empty))
-            for name, parameter in self._parameters.items()
-        ]
-        return f"{self.name}({', '.join(map(str, shown))})"
+        return f"{self.name}({self.parameters})"
+
+    @property
+    def example(self) -> str:
+        """A call as a model writes it in text mode, such as `add(a=1)`."""
+        return f"{self.name}({self.parameters.example})"
 
     @property
     def definition(self) -> dict[str, Any]:
         """For a model with native tool calls."""
-        parameters = self._arguments.model_json_schema()
+        parameters = self.parameters.schema
         function = {"name": self.name, "description": self.description, "parameters": parameters}
         return {"type": "function", "function": function}
 
     def invoke(self, action: Action) -> Any:
-        unnamed = [name for name in self._parameters if name not in action.args]
-        if len(action.positional) > len(unnamed):
-            raise ToolError(f"Too many arguments. Call it as {self.signature}.")
         try:
-            valid = self._arguments.model_validate(
-                dict(zip(unnamed, action.positional, strict=False)) | action.args
-            )
-        except ValidationError as error:
-            raise ToolError(f"{explain(error)}. Call it as {self.signature}.") from None
-        result = self.function(**{name: getattr(valid, f"arg_{name}") for name in self._parameters})
-        return asyncio.run(result) if inspect.iscoroutine(result) else result
+            positional, named = self._validated(self.parameters.bind(action))
+        except (ToolError, ValidationError) as error:
+            problem = explain(error) if isinstance(error, ValidationError) else error
+            raise ToolError(f"{problem}. Call it as {self.signature}.") from None
+        current = active_runtime()
+        return awaited(self.function(*positional, **named), current.cancel if current else None)
+
+    def _validated(self, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        return self._arguments.validated(given)
+
+
+def _name_of(source: Any) -> str:
+    if isinstance(source, Tool):
+        return source.name
+    return getattr(source, "__name__", None) or snake_case(type(source).__name__)
+
+
+def _description_of(source: Any) -> str:
+    if isinstance(source, Tool):
+        return source.description
+    # A callable object may be described on its `__call__`, or else on its class.
+    own = None if hasattr(source, "__name__") else source.__call__.__doc__
+    return inspect.cleandoc(own) if own else inspect.getdoc(source) or ""
 
 
 @overload
@@ -134,9 +143,12 @@ class ToolRegistry:
         return len(self._tools)
 
     def invoke(self, action: Action) -> Any:
+        called = self._tools.get(action.name)
         if action.error:
-            raise ToolError(action.error)
-        if action.name not in self._tools:
+            shown = called or next(iter(self), None)
+            example = f" An example of a call: {shown.example}" if shown else ""
+            raise ToolError(f"{action.error.removesuffix('.')}.{example}")
+        if called is None:
             known = ", ".join(self._tools) or "none"
             raise ToolError(f"There is no tool {action.name!r}. Your tools: {known}.")
-        return self._tools[action.name].invoke(action)
+        return called.invoke(action)

@@ -5,6 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -32,6 +33,8 @@ def reference(code: Any) -> str:
     if isinstance(code, JobKind) and code.name:
         return code.name
     name = code.name if isinstance(code, Tool) else getattr(code, "__name__", type(code).__name__)
+    if isinstance(code, Tool) and isinstance(code.function, partial):
+        name += " (partial)"  # Or a worker would take the app's unbound function for it.
     return f"{module_of(code)}:{name}"
 
 

@@ -2,11 +2,14 @@ tools: |
   You have these tools:
   {% for tool in tools %}
   - {{ tool.signature }}{{ ": " ~ tool.description if tool.description }}
+  {% for note in tool.parameters.notes() %}
+      {{ note }}
+  {% endfor %}
   {% endfor %}
 
   To use a tool, reply in this form, then stop and wait for the observation:
   Thought: <your reasoning>
-  Action: {{ (tools | first).name ~ "(...)" }}
+  Action: {{ (tools | first).example }}
 
   When you know the answer, reply in this form:
   Thought: <your reasoning>

@@ -2,10 +2,13 @@ tools: |
   Your tools:
   {% for tool in tools %}
   - {{ tool.signature }}{{ ": " ~ tool.description if tool.description }}
+  {% for note in tool.parameters.notes() %}
+      {{ note }}
+  {% endfor %}
   {% endfor %}
 
   To call a tool, end your reply with a line like this one. You get the result as an Observation.
-  Action: {{ (tools | first).name ~ "(...)" }}
+  Action: {{ (tools | first).example }}
   Arguments are Python literals. Put text of several lines in """triple quotes""", or in
   r"""raw ones""" if it has backslashes. A reply may hold several Action lines, which run in
   order: send together all calls that do not depend on a result you have yet to see.

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from qitos.core import limits
+from qitos.core.awaiting import waiting
 from qitos.core.cancel import CancelToken
 from qitos.core.decision import Action, Failure
 from qitos.core.errors import (
@@ -213,7 +214,8 @@ class Runtime(Scope):
         labels = {one.key: one.label for one in tickets if one.key not in earlier}
         if labels:
             self.emit("submitted", jobs=[{"key": key, "label": labels[key]} for key in labels])
-        return gather_results(self, path, tickets, _Threads(self.session), quorum)
+        with waiting():
+            return gather_results(self, path, tickets, _Threads(self.session), quorum)
 
     def run(self, job: Job) -> Any:
         """Run one job, go on with the files that it left, and return its value."""

@@ -1,11 +1,9 @@
 """Scoring an answer, by the user's own check or else by a model."""
 
-import asyncio
 import inspect
 import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -16,6 +14,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from qitos.core.awaiting import awaited
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.prompts import Prompts
@@ -188,10 +187,7 @@ def _call(verifier: Callable[..., Any], task: str, answer: str) -> dict[str, Any
         named = {one.name: values[name] for one, name in wanted if one.kind not in _BY_POSITION}
         unnamed = [values[name] for one, name in wanted if one.kind in _BY_POSITION]
         try:
-            returned = verifier(*unnamed, **named)
-            if inspect.iscoroutine(returned):
-                with ThreadPoolExecutor(1) as pool:  # This thread may have a loop of its own.
-                    returned = pool.submit(asyncio.run, returned).result()
+            returned = awaited(verifier(*unnamed, **named), current.cancel)
         except (Exception, SystemExit) as error:  # Most often from parsing a wrong answer.
             if isinstance(error, QitosError) and error.ends_run:
                 raise

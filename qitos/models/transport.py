@@ -14,9 +14,9 @@ import openai
 from openai._models import FinalRequestOptions
 
 from qitos.core.cancel import CancelToken
+from qitos.core.loop import BackgroundLoop
 from qitos.models.body import BodyReader, check_reply_size, decode
 from qitos.models.faults import Fault, Kind, Response
-from qitos.models.loop import BackgroundLoop
 
 _CONNECT_SECONDS = 10
 _ERROR_BODY_BYTES = 64 * 1024

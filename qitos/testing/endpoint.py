@@ -11,8 +11,8 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from qitos.core import errors
+from qitos.core.loop import BackgroundLoop
 from qitos.core.model import Message, ModelRequest, Reply
-from qitos.models.loop import BackgroundLoop
 from qitos.testing.scripted import Delayed, ScriptedModel, ScriptError, as_reply, role_keys
 
 __all__ = ["Delayed", "Drop", "LoggedRequest", "Raw", "ScriptedEndpoint"]

@@ -1,11 +1,11 @@
 """The scorers that ask a model or run the user's function, and choosing a scorer by name."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
+from qitos.core.awaiting import awaited
 from qitos.core.errors import UsageError
 from qitos.core.prompts import Prompts
 from qitos.engine.catalog import load, reference
@@ -73,9 +73,8 @@ class Function(Scorer):
         self.version = source_fingerprint(function)
 
     def score(self, answer: Any, task: Task, files: Workspace) -> Verdict:
-        returned = self._function(answer, task.target, jsonable(task.sample), _Contents(files))
-        if inspect.iscoroutine(returned):
-            returned = asyncio.run(returned)
+        given = (answer, task.target, jsonable(task.sample), _Contents(files))
+        returned = awaited(self._function(*given))
         is_pair = isinstance(returned, tuple) and len(returned) == 2
         score, feedback = returned if is_pair else (returned, None)
         score = jsonable(score)  # Unwraps numpy's numbers.

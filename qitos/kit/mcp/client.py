@@ -14,10 +14,10 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ToolError, UsageError
 from qitos.core.host import McpServer
+from qitos.core.loop import BackgroundLoop
 from qitos.core.text import shorten
 from qitos.kit.mcp.connection import THREAD, Connection
 from qitos.kit.mcp.settings import without_secrets
-from qitos.models.loop import BackgroundLoop
 
 T = TypeVar("T")
 

@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from qitos.core.decision import Action
 from qitos.core.errors import ToolError, UsageError
+from qitos.core.schema import Parameters, identifiers
 from qitos.core.tool import Tool
 from qitos.engine.runtime import runtime
-from qitos.kit.mcp.schema import Parameters, identifiers
 from qitos.kit.mcp.settings import require_usable
 
 if TYPE_CHECKING:
@@ -46,25 +45,9 @@ class _McpTool(Tool):
         def call(**arguments: Any) -> str:
             return _reach(server).call(listed["name"], arguments, runtime().cancel)
 
-        self._listed = listed
-        self._schema = Parameters(listed["parameters"])
-        lines = [" ".join(listed["description"].split()), *self._schema.notes()]
-        super().__init__(call, name, "\n    ".join(lines))
-
-    @property
-    def signature(self) -> str:
-        return f"{self.name}({self._schema})"
-
-    @property
-    def definition(self) -> dict[str, Any]:
+        super().__init__(call, name, " ".join(listed["description"].split()))
         # OpenAI refuses an object schema without `properties`.
-        parameters = {"properties": {}} | self._listed["parameters"]
-        function = self._listed | {"name": self.name, "parameters": parameters}
-        return {"type": "function", "function": function}
+        self.parameters = Parameters({"properties": {}} | listed["parameters"])
 
-    def invoke(self, action: Action) -> Any:
-        try:
-            arguments = self._schema.bind(action)
-        except ToolError as error:
-            raise ToolError(f"{error}. Call it as {self.signature}.") from None
-        return self.function(**arguments)
+    def _validated(self, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        return [], given  # The server judges the values.

@@ -13,6 +13,8 @@ from qitos.kit.tools.editing import write_file as write_file
 
 Language = Literal["python", "sh"]
 Seconds = Annotated[float, Field(gt=0)]
+Program = Annotated[str, Field(examples=["print(6 * 7)"])]
+Command = Annotated[str, Field(examples=["ls"])]
 
 
 def execute_here(language: Language, code: str, timeout: float | None = None) -> dict[str, Any]:
@@ -39,13 +41,13 @@ def _run(language: Language, code: str, timeout: float | None) -> str:
 
 
 @tool
-def run_python(code: str, timeout: Seconds | None = None) -> str:
+def run_python(code: Program, timeout: Seconds | None = None) -> str:
     """Run a Python program as run_shell runs a command, and return what it prints."""
     return _run("python", code, timeout)
 
 
 @tool
-def run_shell(command: str, timeout: Seconds | None = None) -> str:
+def run_shell(command: Command, timeout: Seconds | None = None) -> str:
     """Run a bash command at the top of the workspace, without network. Only files last between
     calls. timeout is in seconds. Long output loses its middle: filter it, or send it to a file."""
     return _run("sh", command, timeout)

@@ -9,9 +9,9 @@ from playwright.async_api import Browser, Error, Playwright, ProxySettings, asyn
 
 from qitos.core.errors import UsageError
 from qitos.core.host import WebSettings
+from qitos.core.loop import BackgroundLoop
 from qitos.kit.web.browser.proxy import proxy_url
 from qitos.kit.web.browser.settings import find_chromium
-from qitos.models.loop import BackgroundLoop
 
 # This list replaces Playwright's own, which lacks the first.
 _UNWANTED_FEATURES = [

@@ -5,6 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from qitos.core.cancel import CancelToken
@@ -36,14 +38,18 @@ class BackgroundLoop:
         self._loop.set_default_executor(_DaemonThreads())
         self._steps: deque[Callable[[], object]] = deque()
         self._roused = False
-        self._thread = threading.Thread(
+        self.thread = threading.Thread(
             target=self._serve, args=(keep_alive,), name=name, daemon=True
         )
-        self._thread.start()
+        self.thread.start()
 
     def _serve(self, keep_alive: object) -> None:
         # Python does not unwind a daemon thread, so this frame's references outlive it.
-        self._loop.run_forever()
+        while True:
+            # asyncio lets these out of a task, after giving them to whoever waits for it.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+                return
 
     def _soon(self, step: Callable[[], object]) -> None:
         """Waking the loop takes a system call, which all who come before it has woken share."""
@@ -64,10 +70,11 @@ class BackgroundLoop:
         unfinished = threading.Lock()
         unfinished.acquire()
         task: asyncio.Task[T] | None = None
+        context = copy_context()
 
         def start() -> None:
             nonlocal task
-            task = self._loop.create_task(work)
+            task = self._loop.create_task(work, context=context)
             task.add_done_callback(lambda _: unfinished.release())
 
         def abort() -> None:
@@ -88,5 +95,5 @@ class BackgroundLoop:
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
+        self.thread.join()
         self._loop.close()
