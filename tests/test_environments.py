@@ -186,7 +186,8 @@ import sys
 from qitos.core.options import RunOptions
 from qitos.engine.inline import inline_runtime
 from qitos.kit.running import run_in_sandbox
-with inline_runtime(files={"a": sys.argv[1]}, options=RunOptions(setup="echo $(cat a) $TMPDIR > id")):
+options = RunOptions(setup="echo $(cat a) $TMPDIR > id")
+with inline_runtime(files={"a": sys.argv[1]}, options=options):
     print(run_in_sandbox("sh", "cat id")["output"])
 """
     argvs = [[sys.executable, "-c", script, content] for content in "112"]

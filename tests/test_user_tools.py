@@ -191,8 +191,11 @@ def test_objects_and_methods_are_tools():
     assert results(tools, "stock_counter('l')", "add(5)", "minus()") == ["LARGE", 5, 3]
 
 
+READY = threading.Event()
+
+
 def test_a_parameter_that_no_model_can_write():
-    def query(sql: str, db: sqlite3.Connection | None = None, on: threading.Event = None): ...
+    def query(sql: str, db: sqlite3.Connection | None = None, on: threading.Event = READY): ...
     def needs(db: sqlite3.Connection): ...
 
     assert tool(query).signature == "query(sql: str)"

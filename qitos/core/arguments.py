@@ -108,7 +108,7 @@ def _field(parameter: inspect.Parameter, hint: Any) -> Any:
     settings = [Field(description=text) for text in extras if isinstance(text, str)]
     if isinstance(parameter.default, FieldInfo):
         settings.append(parameter.default)
-    annotated = Annotated[hint, *settings, Field(alias=parameter.name)]  # type: ignore[valid-type]
+    annotated = Annotated[hint, *settings, Field(alias=parameter.name)]
     return (annotated, parameter.default) if _has_plain_default(parameter) else annotated
 
 

@@ -26,9 +26,12 @@ ENGINE_BYTES = 256 * MIB
 
 _SURVEY = """
 [ ! -e {outside} ] || {{ echo "It does not hide the host's files."; exit 1; }}
-if {{ read -r header && read -r route; }} </proc/net/route; then echo "It has a network."; exit 1; fi
+if {{ read -r header && read -r route; }} </proc/net/route; then
+    echo "It has a network."; exit 1
+fi
+ask='import sys; assert sys.version_info >= (3, 8); print(sys.executable)'
 for name in python3 python ""; do
-    python=$("$name" -c 'import sys; assert sys.version_info >= (3, 8); print(sys.executable)') && break
+    python=$("$name" -c "$ask") && break
 done 2>/dev/null
 printf '\\n%s\\n%s\\n' "$python" "$(command -v bash || echo /bin/sh)"
 """
@@ -63,13 +66,8 @@ class Container(Backend):
             f"--env-file={scratch / 'etc/environment'}",
             f"--workdir={request['cwd']}",
             # The shell stays as process 1, which ignores signals that a program would die of.
-            *(
-                "--entrypoint=/bin/sh",
-                self._image,
-                "-c",
-                'exec 3>&1 2>/dev/null; ("$@" 2>&3 3>&-); exit',
-                "sh",
-            ),
+            *("--entrypoint=/bin/sh", self._image),
+            *("-c", 'exec 3>&1 2>/dev/null; ("$@" 2>&3 3>&-); exit', "sh"),
         ]
         return {
             **request,
