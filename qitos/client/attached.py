@@ -68,10 +68,11 @@ def run_engine(
     files: Files | None,
     run_id: str | None,
     host: HostSettings | None,
-    options: RunOptions,
     state_options: dict[str, Any],
+    options: RunOptions | None = None,
 ) -> EngineResult[StateT]:
     """A `run_id` that exists is resumed: the journal answers every call that it holds."""
+    options = options or RunOptions()
     if cluster is None:  # The engine cannot prepare an environment: the sandbox is above it.
         with inline_runtime(
             files=files, host=host, budget=engine.budget, run_id=run_id, options=options

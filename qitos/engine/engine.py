@@ -102,7 +102,7 @@ class Engine(Generic[StateT]):
         if cluster is not None or (options.has_environment and not outer):
             from qitos.client import run_engine
 
-            return run_engine(self, task, cluster, files, run_id, host, options, state_options)
+            return run_engine(self, task, cluster, files, run_id, host, state_options, options)
         if outer:
             limited = self.budget.limits_spending or self.budget.max_seconds
             if files or run_id or host or ours or limited:
