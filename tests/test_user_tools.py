@@ -25,6 +25,7 @@ from qitos.kit.react import ReActAgent
 from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.recipes.reflexion import ReflexionAgent
 from qitos.testing import ScriptedModel, inline_runtime
+from test_web import serving
 
 
 class Size(Enum):
@@ -205,6 +206,12 @@ def test_a_parameter_that_no_model_can_write():
         results([look_up])
 
 
+@pytest.fixture
+def site():
+    with serving("127.0.0.1") as site:
+        yield site
+
+
 def test_async_tools_and_verifiers_share_a_client(site):
     url, clients = site.add("/page", "hello"), []
 
@@ -220,7 +227,7 @@ def test_async_tools_and_verifiers_share_a_client(site):
         await clients[0].close()
 
     assert results([fetch], "fetch()", "fetch()", "fetch()") == ["hello"] * 3
-    model = ScriptedModel({"reflexion.actor": ["Action: fetch()", "Final Answer: hello"]})
+    model = ScriptedModel({"reflexion.act": ["Action: fetch()", "Final Answer: hello"]})
     agent = ReflexionAgent(llm=model, tools=[fetch], verify=verify)
     assert agent.run("Go.", return_state=True).status == "completed"
     results([close], "close()")

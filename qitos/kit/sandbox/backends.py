@@ -18,10 +18,11 @@ _SYSTEM = (
     *("/usr/bin", "/usr/sbin", "/usr/include", "/usr/lib*", "/usr/share"),
     *("/usr/local/bin", "/usr/local/include", "/usr/local/lib*", "/usr/local/share"),
     *("/etc/alternatives", "/etc/fonts", "/etc/ld.so.cache", "/etc/ld-musl-*", "/etc/localtime"),
-    *("/etc/matplotlibrc", "/etc/os-release", "/etc/python3*", "/etc/ssl/openssl.cnf"),
+    *("/etc/matplotlibrc", "/etc/python3*", "/etc/ssl/openssl.cnf"),
     *("/etc/java*", "/etc/ld.so.conf*", "/etc/protocols", "/etc/services", "/etc/shells"),
     *("/etc/terminfo", "/etc/timezone", "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/ca-trust"),
     *("/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/ca-certificates"),
+    *("/etc/debian_version", "/etc/*-release"),  # pip fails if it sees these and cannot read them.
     *map(str, mimetypes.knownfiles),
 )
 _MACOS_SYSTEM = (

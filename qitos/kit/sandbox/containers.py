@@ -23,6 +23,8 @@ from qitos.kit.sandbox.warden.protocol import Access, Request
 
 THREADS_PER_PROCESS = 8
 ENGINE_BYTES = 256 * MIB
+MAX_ULIMIT = 32_768
+"""podman lowers its own process limit to the kernel's `pid_max`, which can be as little as this."""
 
 _SURVEY = """
 [ ! -e {outside} ] || {{ echo "It does not hide the host's files."; exit 1; }}
@@ -83,7 +85,7 @@ def _limits(request: Request) -> list[str]:
     # podman's defaults can be more than we may grant, and then nothing starts.
     for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
         if (most := resource.getrlimit(kind)[1]) != resource.RLIM_INFINITY:
-            ulimits[name] = min(most, 1 << 20)
+            ulimits[name] = min(most, MAX_ULIMIT)
     return [
         f"--memory={request['memory_bytes']}",
         f"--memory-swap={request['memory_bytes']}",
@@ -114,7 +116,9 @@ def in_image(settings: SandboxSettings, name: str, cancel: CancelToken) -> Proce
         try:
             answer = ProcessSandbox(settings, backend, bare).ask("sh", code)
         except UsageError as error:
-            raise UsageError(f"Check that the image {name} has /bin/sh. {error}") from None
+            raise UsageError(
+                f"{error}\nCheck that {backend.name} can run {name}, and that it has /bin/sh."
+            ) from None
     python, shell = answer.splitlines()[-2:]
     return ProcessSandbox(settings, backend, replace(bare, python=python or None, shell=shell))
 
