@@ -158,8 +158,8 @@ def test_memory_holds_each_step():
     ("call", "problem"),
     [
         ("add(a='x')", "valid integer"),
-        ("add()", "required"),
-        ("add(1, c=2)", "not permitted"),
+        ("add()", "The argument 'a' is missing"),
+        ("add(1, c=2)", "There is no argument 'c'"),
         ("add(1, 2, 3)", "Too many"),
         ("nothing()", "no tool"),
         ("leave()", "SystemExit"),
