@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from qitos import RunOptions
 from qitos.engine.journal import MemoryJournal
 from qitos.recipes.baselines import BestOfNAgent, ReActBaseline
 from qitos.recipes.lats import LATSAgent
@@ -93,6 +94,16 @@ def test_the_orchestrator_sees_the_tree_and_the_files_that_a_report_changed():
     MagenticOneOrchestrator(model).run("fix it", files=FILES | {"src/deep/code.py": ""})
     assert "code.py" in model.requests[0].text
     assert "Files changed: n.txt\n" in model.requests_for("magentic.progress")[1].text
+
+
+@pytest.mark.parametrize(("sizes", "whole"), [({}, True), ({"evidence": 500}, False)])
+def test_the_orchestrator_sees_what_the_coders_last_command_printed(sizes, whole):
+    replies = ['Action: run_shell("seq 1000 2000")', "Final Answer: ok"]
+    model = ScriptedModel(one_round(("coder", "go"), coder=replies))
+    MagenticOneOrchestrator(model).run("count", options=RunOptions(sizes=sizes))
+    seen = model.requests_for("magentic.progress")[1].text
+    assert "1999\n2000" in seen
+    assert ("1500\n" in seen) is whole
 
 
 def test_the_orchestrators_conversation_only_grows():

@@ -20,9 +20,11 @@ class Sizes(BaseModel):
     """Of all files together, for a method that has no tools to read them."""
     check: int = Field(default=4000, ge=200)
     """Of what a check says of the untouched files."""
+    evidence: int = Field(default=8000, ge=200)
+    """Of the last output that joins the coder's report, which is often its diff."""
 
 
-_SMALL_SIZES = Sizes(page=4000, result=16_000, tree=1000, files=16_000, check=1000)
+_SMALL_SIZES = Sizes(page=4000, result=16_000, tree=1000, files=16_000, check=1000, evidence=2000)
 
 
 class RunOptions(BaseModel):

@@ -22,7 +22,6 @@ from qitos.kit.tools.code import execute_here, run_python, run_shell
 
 PROMPTS = Prompts(__file__)
 _RUNS_CODE = (RUN, run_python.name, run_shell.name)
-_EVIDENCE_CHARACTERS = 2000
 
 
 def _run(language: Language, code: str) -> str:
@@ -112,5 +111,5 @@ def _report(text: str, state: CoderState) -> str:
     """The team sees what the code really printed, beside what the model says of it."""
     output = state.last_output
     if state.calls_tools:
-        output = shorten(output, _EVIDENCE_CHARACTERS)
+        output = shorten(output, runtime().options.shown.evidence)
     return PROMPTS.render("coder_report", text=text, output=output)

@@ -141,6 +141,9 @@ final: |
   {% if finished %}
   Now write the answer for the user, as plain text and not as a ledger. They have seen none of the
   reports. Give it in the form that the task asks for, and claim only what the reports show.
+  {% if state.check_notice %}
+  The check runs after you answer. If it fails, you get its output, and the user gets no answer yet.
+  {% endif %}
   {% else %}
   The team had to stop before it finished. Write for the user, as plain text and not as a ledger,
   your best guess at the answer, and what is still undone or unchecked.
