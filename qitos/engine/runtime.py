@@ -25,9 +25,9 @@ from qitos.core.errors import (
     UsageError,
 )
 from qitos.core.host import HostSettings
+from qitos.core.json_reply import parse_json_object
 from qitos.core.model import Message, Model, ModelRequest, Reply
 from qitos.core.options import RunOptions
-from qitos.core.parser import parse_json_object
 from qitos.core.text import plain_answer
 from qitos.core.tool import ToolRegistry, explain
 from qitos.engine.active import activated as activated

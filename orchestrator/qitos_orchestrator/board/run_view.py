@@ -7,8 +7,8 @@ from typing import Any
 
 from qitos.cluster.records import RunRecord
 from qitos.core.errors import MalformedReply
+from qitos.core.json_reply import parse_json_object
 from qitos.core.limits import MIB
-from qitos.core.parser import parse_json_object
 from qitos.core.text import plain_answer
 from qitos.engine.journal import FORMAT_VERSION, Entry, jsonable
 from qitos.engine.workspace import Workspace
