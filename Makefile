@@ -18,7 +18,7 @@ PEERS := .tools/peers
 # The user's own redis-server comes before ours.
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis-server/bin
 
-.PHONY: help setup test lint pytest test-slow test-browser test-model chaos run bench serve-model lock
+.PHONY: help setup test lint pytest test-slow test-browser test-model chaos run bench serve-model api lock
 
 help:
 	@echo 'make run          run a task; takes TASK="..." and ARGS="--method moa"'
@@ -30,6 +30,7 @@ help:
 	@echo 'make bench        measure speed beside the peers; ARGS=--help lists its options'
 	@echo 'make serve-model  keep the local model up; takes MODEL_PORT=$(MODEL_PORT)'
 	@echo 'make setup        only install .venv and redis-server'
+	@echo 'make api          rebuild docs/api.md from the code'
 	@echo 'make lock         update constraints.txt; ARGS=--upgrade moves every version'
 
 run: setup
@@ -74,6 +75,9 @@ serve-model: $(INSTALLED)
 # Set-up writes to stderr only, which leaves stdout to the result of `make run`.
 setup: $(INSTALLED)
 	@command -v redis-server >/dev/null || $(BIN)/python scripts/toolbox.py redis-server
+
+api: $(INSTALLED)
+	@$(BIN)/python scripts/api_reference.py
 
 lock: | $(BIN)/uv
 	@$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \

@@ -1,7 +1,7 @@
 """Measures qitos beside its peers against one scripted endpoint, and prints Markdown tables.
 
-Exits 1 if any contestant fails a task or makes other calls than it should. A missed target is
-shown in the table only.
+Exits 1 if any contestant fails a task or makes other calls than it should. How each figure
+compares with its target goes to stderr, and does not change the exit code.
 """
 
 import os
@@ -87,11 +87,9 @@ def _measure(name: str, bench: Bench, repeats: int) -> Report:
 
 
 def _verdict(line: Line, scale: float) -> str:
-    if line.met is None:
-        return ""
     if scale != 1:
         return "not judged at this scale"
-    return "yes" if line.met else "**no**"
+    return "met" if line.met else "MISSED"
 
 
 def _conditions(repeats: int, busy: float) -> str:
@@ -127,12 +125,11 @@ def main(rows: list[str], peers: list[str], scale: float, repeats: int) -> None:
                     click.echo(f"{name} failed. {error}", err=True)
                     reports.append(Report([Line(name, "", "**failed**", None)]))
                     failed = True
-    lines = [
-        (line.work, line.target, line.figure, _verdict(line, scale))
-        for report in reports
-        for line in report.lines
-    ]
-    parts = [table(("Work", "Target", "Measured", "Met"), *lines)]
+    lines = [line for report in reports for line in report.lines]
+    for line in lines:
+        if line.met is not None:
+            click.echo(f"{line.work}. Target: {line.target}, {_verdict(line, scale)}", err=True)
+    parts = [table(("Work", "Measured"), *((line.work, line.figure) for line in lines))]
     parts += [report.details for report in reports if report.details]
     click.echo("\n\n".join([*parts, _conditions(repeats, busy)]))
     sys.exit(1 if failed else 0)

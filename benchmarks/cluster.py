@@ -14,9 +14,8 @@ import redis
 
 from benchmarks.processes import PATIENCE, QITOS, ROOT, BenchmarkError, require, wait_until
 from qitos import AgentModule, RuntimeBudget
+from qitos.cluster import Cluster as Stores
 from qitos.cluster.address import Address
-from qitos.cluster.link import Link
-from qitos.cluster.queues import workers_on
 
 
 @dataclass(frozen=True)
@@ -44,11 +43,11 @@ def cluster(processes: int, slots: int) -> Iterator[Cluster]:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         place = ("--bind", "127.0.0.1", "--port", port, "--dir", folder, "--save", "")
         stack.enter_context(_running(("redis-server", *place), lambda: _listens(port)))
-        link = stack.enter_context(Link(Address.parse(url)))
+        stores = stack.enter_context(Stores(Address.parse(url)))
         size = ("--processes", processes, "--concurrency", slots)
         command = (*QITOS, "worker", "--redis", url, "--app", "benchmarks.probes", *size)
         supervisor = stack.enter_context(
-            _running(command, lambda: len(workers_on(link, "model")) == processes)
+            _running(command, lambda: len(stores.pools.workers_on("model")) == processes)
         )
         yield Cluster(url, stack.enter_context(redis.Redis("127.0.0.1", port)), supervisor)
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from qitos.client import AsyncClient as AsyncClient
     from qitos.client import Client as Client
-    from qitos.commands.evaluate_function import evaluate as evaluate
-    from qitos.commands.templates import model_and_budget as model_and_budget
+    from qitos.client.evaluation import evaluate as evaluate
+    from qitos.config.reading import model_and_budget as model_and_budget
     from qitos.core.agent import AgentModule as AgentModule
     from qitos.core.decision import Action as Action
     from qitos.core.decision import Decision as Decision
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from qitos.engine.engine import EngineResult as EngineResult
     from qitos.engine.jobs import job as job
     from qitos.engine.runtime import runtime as runtime
+    from qitos.service.evaluation.compare import compare as compare
 
 _MODULES = {
     "Action": "core.decision",
@@ -52,9 +53,10 @@ _MODULES = {
     "StateSchema": "core.state",
     "ToolError": "core.errors",
     "ToolRegistry": "core.tool",
-    "evaluate": "commands.evaluate_function",
+    "compare": "service.evaluation.compare",
+    "evaluate": "client.evaluation",
     "job": "engine.jobs",
-    "model_and_budget": "commands.templates",
+    "model_and_budget": "config.reading",
     "runtime": "engine.runtime",
     "tool": "core.tool",
 }

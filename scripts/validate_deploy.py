@@ -40,7 +40,7 @@ def compose() -> bool:
 
 
 def kubernetes() -> bool:
-    """The tool has no schema for KEDA's kinds. tests/test_deploy.py checks their triggers."""
+    """The tool has no schema for KEDA's kinds, so test_deploy.py checks their triggers."""
     files = [one for one in sorted(DEPLOY.glob("kubernetes/*.yaml")) if one.name != "keda.yaml"]
     label = f"kubernetes/: {', '.join(one.name for one in files)}"
     return check(label, ["kubernetes-validate", "--strict", "--quiet", *files])

@@ -23,7 +23,7 @@ def report(bench: Bench, figures: Figures) -> Report:
     line = Line(
         f"Enqueue to result on an idle cluster, median of {bench.scaled(JOBS)} jobs",
         f"Under {TARGET_MS} ms above the call",
-        f"{job - direct:.1f} ms: {job:.1f} ms against {direct:.1f} ms",
+        f"{job - direct:.1f} ms above the call: {job:.1f} ms against {direct:.1f} ms",
         job - direct < TARGET_MS,
     )
     return Report([line])

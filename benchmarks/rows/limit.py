@@ -17,7 +17,7 @@ def report(bench: Bench, figures: Figures) -> Report:
         f"MoA evaluation: {bench.scaled(TASKS):,} tasks, {LATENCY} s endpoint, "
         f"{IN_FLIGHT} in flight",
         f"{TARGET:.0%} of {limit:.0f} calls/s",
-        f"{rate / limit:.1%}: {rate:.0f} calls/s ({figures['steady']:.0f} steady)",
+        f"{rate / limit:.1%} of the limit: {rate:.0f} calls/s ({figures['steady']:.0f} steady)",
         rate / limit >= TARGET,
     )
     return Report([line])

@@ -55,7 +55,7 @@ def report(bench: Bench, figures: Figures) -> Report:
     line = Line(
         f"Magentic-One: {len(SUBTASKS)} independent subtasks, {LATENCY} s endpoint, warm",
         f"{TARGET}x AutoGen",
-        f"{theirs / ours:.2f}x: {ours:.2f} s against {theirs:.2f} s",
+        f"{theirs / ours:.2f}x AutoGen: {ours:.2f} s against {theirs:.2f} s",
         theirs / ours >= TARGET,
     )
     return Report([line])

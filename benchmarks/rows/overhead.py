@@ -29,7 +29,8 @@ def report(bench: Bench, figures: Figures) -> Report:
     for peer in bench.peers:
         ratio = figures["qitos rate"] / figures[f"{peer} rate"]
         steady = figures["qitos steady"] / figures[f"{peer} steady"]
-        target, figure = f"{TARGETS[peer]}x {PEERS[peer]}", f"{ratio:.2f}x ({steady:.2f}x steady)"
+        target = f"{TARGETS[peer]}x {PEERS[peer]}"
+        figure = f"{ratio:.2f}x {PEERS[peer]} ({steady:.2f}x steady)"
         lines.append(Line(work, target, figure, ratio >= TARGETS[peer]))
     header = ("Instant endpoint", "Command", "Calls/s", "Steady", "CPU a call", "The endpoint's")
     rows = [

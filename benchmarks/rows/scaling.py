@@ -27,7 +27,7 @@ def report(bench: Bench, figures: Figures) -> Report:
     line = Line(
         f"{', '.join(map(str, PROCESSES))} worker processes of {SLOTS} slots, {LATENCY} s endpoint",
         f"{TARGET:.0%} of linear",
-        f"{shares[worst]:.1%} at worst, with {worst}",
+        f"{shares[worst]:.1%} of linear at worst, with {worst}",
         shares[worst] >= TARGET,
     )
     rows = [(str(n), f"{figures[str(n)]:.1f}", f"{shares[n]:.1%}") for n in PROCESSES]

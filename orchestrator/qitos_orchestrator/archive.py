@@ -6,14 +6,14 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from qitos.cluster import Cluster
 from qitos.cluster.address import Address
 from qitos.cluster.journal import RedisJournal
-from qitos.cluster.link import Link
 from qitos.cluster.records import RunRecord
-from qitos.cluster.runs import UnknownRun, latest_runs, read_run
+from qitos.cluster.runs import UnknownRun
 from qitos.core.errors import ClusterError
 from qitos.engine.journal import Blobs, Entry
-from qitos_orchestrator.history import History, StoredRun, default_home
+from qitos_orchestrator.history import HistoryStore, StoredRun, default_home
 from qitos_orchestrator.locks import is_held, run_lock
 
 log = logging.getLogger("qitos")
@@ -24,54 +24,68 @@ _RETRY_SECONDS = 15
 class Found:
     record: RunRecord
     stored: StoredRun | None
-    link: Link | None
+    cluster: Cluster | None
     """The run's cluster, if it has one and that answers."""
     redis: RedisJournal | None
     """Its journal there, if Redis still has it."""
-    history: History
+    archive: "Archive"
 
     @property
     def blobs(self) -> Blobs:
-        return self.redis or self.history
+        return self.redis or self.archive.history
 
-    def entries(self, after: int = 0) -> list[Entry]:
+    def entries(self, after: int = 0, page: int = 1_000_000) -> list[Entry]:
+        """Redis gives no more than a `page` at a time."""
         if self.redis:
-            return self.redis.entries(after)
-        return self.history.entries(self.record.nonce, after)
+            return self.redis.entries(after, page)
+        return self.archive.history.entries(self.record.nonce, after)
 
     def entry(self, key: str) -> Entry | None:
-        return self.redis.get(key) if self.redis else self.history.entry(self.record.nonce, key)
+        return (
+            self.redis.get(key)
+            if self.redis
+            else self.archive.history.entry(self.record.nonce, key)
+        )
 
 
 class Archive(ExitStack):
-    def __init__(self, address: Address | None, patience: float = 300) -> None:
-        """`patience` is how many seconds of a Redis outage to wait through."""
+    def __init__(
+        self, address: Address | None, patience: float = 300, remote: bool = False
+    ) -> None:
+        """`patience` is how many seconds of a Redis outage to wait through.
+
+        A `remote` one knows only the cluster, and has no `history`.
+        """
         super().__init__()
         self._patience = patience
-        self._links: dict[str, Link] = {}
+        self._clusters: dict[str, Cluster] = {}
         self._tried: dict[str, float] = {}
         self._connecting = threading.Lock()
-        self.link = self.enter_context(Link(address, patience)) if address else None
-        self.history = self.enter_context(History(default_home()))
+        self.cluster = self.enter_context(Cluster(address, patience)) if address else None
+        self.remote = remote
+        if not remote:
+            self.history = self.enter_context(HistoryStore(default_home()))
 
-    def _cluster_of(self, stored: StoredRun | None) -> Link | None:
+    def _cluster_of(self, stored: StoredRun | None) -> Cluster | None:
         """The one that was given, or else the one that the run was started on."""
         url = stored and stored.origin and stored.origin["cluster"]
-        if self.link or not url:
-            return self.link
+        if self.cluster or not url:
+            return self.cluster
         with self._connecting:
             tried = self._tried.get(url)
-            if url not in self._links and (not tried or time.monotonic() > tried + _RETRY_SECONDS):
+            if url not in self._clusters and (
+                not tried or time.monotonic() > tried + _RETRY_SECONDS
+            ):
                 try:
-                    link = Link(Address.parse(url, None), self._patience)
-                    self._links[url] = self.enter_context(link)
+                    cluster = Cluster(Address.parse(url, None), self._patience)
+                    self._clusters[url] = self.enter_context(cluster)
                 except ClusterError:
                     self._tried[url] = time.monotonic()
                     if not tried:
                         log.warning(
                             "The cluster at %s does not answer, so this is from local history.", url
                         )
-            return self._links.get(url)
+            return self._clusters.get(url)
 
     def _as_it_stands(self, stored: StoredRun) -> RunRecord:
         record = stored.record
@@ -84,25 +98,29 @@ class Archive(ExitStack):
         """Without asking any cluster."""
         if (stored := self.history.find(run_id)) is None:
             return None
-        return Found(self._as_it_stands(stored), stored, None, None, self.history)
+        return Found(self._as_it_stands(stored), stored, None, None, self)
 
     def lookup(self, run_id: str) -> Found | None:
-        stored = self.history.find(run_id)
+        stored = None if self.remote else self.history.find(run_id)
         completed = stored and stored.record.status == "completed"
-        link = self.link if completed else self._cluster_of(stored)
-        if link and (record := read_run(link, run_id)):
+        cluster = self.cluster if completed else self._cluster_of(stored)
+        if cluster and (record := cluster.runs.read(run_id)):
             if not (stored and stored.record.nonce == record.nonce):
                 stored = None
             if not (stored and completed):
-                return Found(record, stored, link, RedisJournal(link, run_id), self.history)
+                return Found(record, stored, cluster, cluster.runs.journal(run_id), self)
         if stored is None:
             return None
-        return Found(self._as_it_stands(stored), stored, link, None, self.history)
+        return Found(self._as_it_stands(stored), stored, cluster, None, self)
 
     def find(self, run_id: str) -> Found:
         if found := self.lookup(run_id):
             return found
-        where = f"in {self.history.home}" + (f" or at {self.link.address}" if self.link else "")
+        if self.remote:
+            raise UnknownRun(f"The cluster has no run {run_id!r}. It may have expired.")
+        where = f"in {self.history.home}" + (
+            f" or at {self.cluster.address}" if self.cluster else ""
+        )
         raise UnknownRun(
             f"There is no run {run_id!r} {where}. List them with `qitos runs`, "
             "or give its cluster with --redis."
@@ -110,14 +128,15 @@ class Archive(ExitStack):
 
     def live(self, most: int) -> list[RunRecord]:
         """The runs on which history may be behind: the cluster's newest, and unfinished ones."""
-        records = {one.nonce: one for one in latest_runs(self.link, most)} if self.link else {}
-        for stored in self.history.unfinished(most):
+        records = {one.nonce: one for one in self.cluster.runs.latest(most)} if self.cluster else {}
+        for stored in [] if self.remote else self.history.unfinished(most):
             if stored.record.nonce not in records:
                 record = self.find(stored.record.run_id).record
                 records[record.nonce] = record
         return list(records.values())
 
     def latest(self, most: int) -> list[RunRecord]:
-        records = {one.record.nonce: one.record for one in self.history.latest(most)}
+        stored = [] if self.remote else self.history.latest(most)
+        records = {one.record.nonce: one.record for one in stored}
         records |= {record.nonce: record for record in self.live(most)}
         return sorted(records.values(), key=lambda record: -record.created)[:most]

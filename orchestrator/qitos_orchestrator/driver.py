@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from qitos.cluster.gate import Gates, in_bulk
+from qitos.cluster import Cluster
+from qitos.cluster.gate import in_bulk
+from qitos.cluster.jobs import Claim
 from qitos.cluster.journal import LostRun
-from qitos.cluster.link import Link
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.payload import check_payload
-from qitos.cluster.queues import Claim, job_id, read_payload
+from qitos.cluster.queues import read_payload
 from qitos.cluster.records import RunRecord
-from qitos.cluster.runs import read_run
 from qitos.cluster.ticker import Ticker, lease_from_now
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import (
@@ -26,6 +26,7 @@ from qitos.core.errors import (
     UsageError,
 )
 from qitos.core.release import VERSION
+from qitos.engine import events, keys
 from qitos.engine.catalog import Catalog
 from qitos.engine.engine import EngineResult
 from qitos.engine.journal import Entry, jsonable
@@ -33,25 +34,24 @@ from qitos.engine.runtime import Runtime
 from qitos.engine.session import Session
 from qitos.engine.workspace import Workspace
 from qitos.kit.environment import prepare_environment
-from qitos_orchestrator.history import History
-from qitos_orchestrator.inbox import Inbox
+from qitos_orchestrator.assembly import Assembly, assemble
+from qitos_orchestrator.history import HistoryStore
 from qitos_orchestrator.live_run import LiveRun, Watch
-from qitos_orchestrator.plan import Plan, plan_run
-from qitos_orchestrator.staffing import Staffing
+from qitos_orchestrator.worker_check import WorkerCheck
 
 _TAKEOVER_SECONDS = 25
 """Two lease periods and a margin: a dead driver's lease, and the calm after an outage."""
 
 
 @dataclass(frozen=True)
-class Assignment:
+class DriveOrder:
     """A run to drive, new or begun, and what only this process knows about it."""
 
     record: RunRecord
     local: LocalSetup
     files: Workspace | None = None
     """The inputs of a new run."""
-    plan: Plan | None = None
+    assembly: Assembly | None = None
     """By default it is built from the record."""
     origin: dict[str, Any] | None = None
     watch: Watch | None = None
@@ -72,46 +72,46 @@ class Ending:
 
 
 class Driver:
-    def __init__(self, link: Link, history: History, name: str, own_workers: bool = False) -> None:
+    def __init__(
+        self, cluster: Cluster, history: HistoryStore, name: str, own_workers: bool = False
+    ) -> None:
         """With `own_workers`, they were started for this driver and need no checking."""
-        self.link = link
+        self.cluster = cluster
         self.history = history
         self.name = name
-        self._staffing = None if own_workers else Staffing(link)
-        self._gates = Gates(link)
+        self._worker_check = None if own_workers else WorkerCheck(cluster)
         self._runs: dict[str, list[LiveRun]] = {}
         self._lock = threading.Lock()
         self._winding_down = False
-        self._inbox = Inbox(link, name, self._receive)
+        self._inbox = cluster.runs.inbox(name, self._receive)
         self._tickers = [Ticker(self._renew), Ticker(self._check_jobs, 2)]
 
-    def drive(self, assignment: Assignment) -> Ending:
+    def drive(self, order: DriveOrder) -> Ending:
         """Returns when the run has ended. A `Halt` or Ctrl-C leaves it for a later driver."""
         while True:
             try:
-                return self._hold_and_drive(assignment)
+                return self._hold_and_drive(order)
             except LostRun:  # Redis lost its data, or we were paused. Start over, by replay.
-                assignment = replace(assignment, revive=False, new=False)
+                order = replace(order, revive=False, new=False)
 
     def drive_claim(self, local: LocalSetup, claim: Claim, cancel: CancelToken) -> None:
         """Drive a detached run that came off the `runs` queue."""
         check_payload(read_payload(claim.data))
-        if record := read_run(self.link, claim.run_id):
-            self.drive(Assignment(record, local, revive=False, stand_by=True, cancel=cancel))
+        if record := self.cluster.runs.read(claim.run_id):
+            self.drive(DriveOrder(record, local, revive=False, stand_by=True, cancel=cancel))
 
-    def _hold_and_drive(self, assignment: Assignment) -> Ending:
-        fresh = {"answer": None, "stop_reason": None, "error": None, "status": "running"}
-        record = assignment.record.changed(**fresh)
-        run = LiveRun(self.link, self.history, record, assignment.watch)
+    def _hold_and_drive(self, order: DriveOrder) -> Ending:
+        record = order.record.reopened("running")
+        run = LiveRun(self.cluster, self.history, record, order.watch)
         with self._lock:
             self._runs.setdefault(record.run_id, []).append(run)
         try:
-            verdict = self._acquire(run, assignment)
-            if verdict == b"ended":
-                return self._adopt(run, assignment)
+            outcome = self._acquire(run, order)
+            if outcome == "ended":
+                return self._adopt(run, order)
             run.held = True
-            with assignment.cancel.on_cancel(lambda: run.cancel.cancel(Abandoned())):
-                return self._finish(run, self._execute(run, assignment, verdict == b"created"))
+            with order.cancel.on_cancel(lambda: run.cancel.cancel(Abandoned())):
+                return self._finish(run, self._execute(run, order, outcome == "created"))
         except BaseException as error:
             if run.held and not isinstance(error, LostRun):
                 self._release(run)
@@ -124,42 +124,41 @@ class Driver:
                 if not self._runs[record.run_id]:
                     del self._runs[record.run_id]
 
-    def _acquire(self, run: LiveRun, assignment: Assignment) -> bytes:
-        record = run.record
-        listed, deadline = int(not record.spec.bulk), time.monotonic() + _TAKEOVER_SECONDS
-        given = (record.run_id, record.nonce, record.encode(), listed, self.name, run.fence)
+    def _acquire(self, run: LiveRun, order: DriveOrder) -> str:
+        record, deadline = run.record, time.monotonic() + _TAKEOVER_SECONDS
         while True:
             if self._winding_down:
                 raise Abandoned("The orchestrator is stopping.")
             run.cancel.leased_until = lease_from_now()
-            verdict, *holder = self.link.run("acquire", *given, int(assignment.revive))
-            if verdict == b"other":
+            outcome, driver = self.cluster.runs.acquire(record, self.name, run.fence, order.revive)
+            if outcome == "other":
                 raise UsageError(f"Another run on this cluster has the id {record.run_id}.")
-            if verdict != b"held":
-                return bytes(verdict)
-            driver = holder[0].decode()
-            if not assignment.stand_by and time.monotonic() > deadline:
+            if outcome != "held":
+                return outcome
+            if not order.stand_by and time.monotonic() > deadline:
                 raise UsageError(
                     f"The run {record.run_id} is being driven by {driver}. "
                     "Follow it with `qitos show`, or stop it with `qitos cancel`."
                 )
-            if assignment.watch and deadline - time.monotonic() > _TAKEOVER_SECONDS - 0.25:
+            if order.watch and deadline - time.monotonic() > _TAKEOVER_SECONDS - 0.25:
                 message = f"{driver} holds this run. Waiting to see whether it is still alive."
-                assignment.watch(Entry("#held", "warning", {"message": message}))
-            assignment.cancel.sleep(0.5)
+                order.watch(
+                    Entry.of(keys.for_event("", "held", driver), events.Warned(message=message))
+                )
+            order.cancel.sleep(0.5)
 
-    def _adopt(self, run: LiveRun, assignment: Assignment) -> Ending:
-        """The run ended in other hands. Copy it into our history."""
-        record = read_run(self.link, run.record.run_id)
+    def _adopt(self, run: LiveRun, order: DriveOrder) -> Ending:
+        """Another driver finished the run. Copy it into our history."""
+        record = self.cluster.runs.read(run.record.run_id)
         if record is None:
             raise LostRun()
         run.catch_up()
-        self.history.save_run(record, self.name, assignment.origin)
+        self.history.save_run(record, self.name, order.origin)
         self.history.flush()
         return Ending(record)
 
-    def _execute(self, run: LiveRun, assignment: Assignment, redis_is_new: bool) -> Ending:
-        record, local, spec = run.record, assignment.local, run.record.spec
+    def _execute(self, run: LiveRun, order: DriveOrder, redis_is_new: bool) -> Ending:
+        record, local, spec = run.record, order.local, run.record.spec
         in_bulk.set(spec.bulk)
         run.session = Session(
             record.run_id,
@@ -170,31 +169,34 @@ class Driver:
             spec.budget,
             run.cancel,
             run,
-            self._gates,
-            patient=spec.bulk,
+            self.cluster.gates,
+            bulk=spec.bulk,
             process=self.name,
             review=spec.review,
             await_answer=run.await_answer,
             options=spec.options,
             inputs=spec.files,
-            workers_search=self._staffing.can_search if self._staffing else lambda: None,
+            finished_before=run.finished_before,
+            workers_search=self._worker_check.can_search if self._worker_check else lambda: None,
         )
         try:
-            if assignment.files:
-                assignment.files.copied_to(run)
-            self.history.save_run(record, self.name, assignment.origin)
-            run.synchronise(redis_is_new, assignment.new)
+            if order.files:
+                order.files.copied_to(run)
+            self.history.save_run(record, self.name, order.origin)
+            run.synchronise(redis_is_new, order.new)
             standing = run.standing()
-            run.tell("driving", process=self.name, version=VERSION)
-            plan = assignment.plan or plan_run(spec, local)
+            run.tell(events.Driving(process=self.name, version=VERSION))
+            assembly = order.assembly or assemble(spec, local)
             with spec.budget.timing(run.cancel, run.seconds_used()):
-                if self._staffing:
+                if self._worker_check:
                     with suppress(BudgetExceeded):  # The engine ends the run for it.
-                        self._staffing.require(run, plan.engine.agent.needs())
-                root = Runtime(run.session, plan.models, Workspace(run, spec.files), "", standing)
+                        self._worker_check.require(run, assembly.engine.agent.needs())
+                root = Runtime(
+                    run.session, assembly.models, Workspace(run, spec.files), "", standing
+                )
                 with suppress(BudgetExceeded):
                     prepare_environment(root)
-                result = plan.engine.run_in(root, spec.task, **plan.state_options)
+                result = assembly.engine.run_in(root, spec.task, **assembly.state_options)
             ended = record.changed(
                 status=result.status,
                 answer=jsonable(result.answer),
@@ -211,38 +213,42 @@ class Driver:
             return Ending(ended, error=error)
 
     def _finish(self, run: LiveRun, ending: Ending) -> Ending:
-        run.tell("ended", status=ending.record.status)
+        run.tell(events.Ended(status=ending.record.status))
         record = ending.record.changed(usage=run.spent(), seconds=run.seconds_used())
-        finish = ("finish", record.run_id, run.fence, record.status)
-        if retention := round(record.spec.retention * 1000):
-            with suppress(ClusterError):  # Without Redis the outcome still counts: history has it.
-                if not self.link.run(*finish, record.encode(), retention):
-                    raise LostRun()
-            run.held = False
+        if record.spec.retention:
+            self._store_outcome(run, record)
         self.history.save_run(record, self.name)
         self.history.flush()
-        if not retention:  # Redis forgets it at once, so history had to have it first.
+        # Without a retention Redis deletes the run as it ends, so history is written first.
+        if run.held and ending.error:  # It may have failed because we lost it. Find out.
+            self._store_outcome(run, record)
+        elif run.held:
             run.held = False
-            finished = self.link.start(*finish, "", 0)
-            with suppress(ClusterError):
-                if ending.error and not finished.wait():  # Losing it may be what made it fail.
-                    raise LostRun()
+            self.cluster.runs.discard(record, run.fence)
         return Ending(record, ending.result, ending.error)
 
+    def _store_outcome(self, run: LiveRun, record: RunRecord) -> None:
+        with suppress(ClusterError):  # Without Redis the outcome still counts: history has it.
+            if not self.cluster.runs.finish(record, run.fence):
+                raise LostRun()
+        run.held = False
+
     def _release(self, run: LiveRun) -> None:
-        run.tell("released")
+        run.tell(events.Released())
         with suppress(ClusterError):
-            self.link.start("finish", run.record.run_id, run.fence, "queued", "", 0).wait(2)
+            self.cluster.runs.release(run.record.run_id, run.fence)
             run.catch_up()
         used = {"usage": run.spent(), "seconds": run.seconds_used()}
         record = run.record.changed(status=run.status("queued"), **used)
         self.history.save_run(record, self.name)
 
-    def _receive(self, run_id: str, entry: Entry) -> None:
+    def _receive(self, run_id: str, entry: Entry | UsageError) -> None:
         for run in list(self._runs.get(run_id, ())):
             try:
+                if isinstance(entry, UsageError):
+                    raise entry
                 run.absorb(entry)
-            except Exception as error:  # One run's trouble must not deafen the others.
+            except Exception as error:  # Fail this run only: the thread serves all runs.
                 run.cancel.cancel(error)
 
     def _held(self) -> list[LiveRun]:
@@ -253,20 +259,18 @@ class Driver:
         lease = lease_from_now()
         runs = self._held()
         try:
-            found = self.link.run_each(
-                "renew_run", [(run.record.run_id, run.fence) for run in runs]
-            )
+            found = self.cluster.runs.renew((run.record.run_id, run.fence) for run in runs)
         except ClusterError as error:
             for run in runs:
                 run.cancel.cancel(error)
             return
-        self.link.start("sweep")
-        self._gates.renew()
+        self.cluster.jobs.sweep()
+        self.cluster.gates.renew()
         for run, status in zip(runs, found, strict=True):
             asked = not run.record.spec.bulk and self.history.wants_cancelling(run.record.nonce)
-            if status == b"lost":
+            if status == "lost":
                 run.cancel.cancel(LostRun())
-            elif status == b"cancelled" or asked:
+            elif status == "cancelled" or asked:
                 run.cancel.cancel(Cancelled("The run was cancelled."))
             else:
                 run.cancel.leased_until = lease
@@ -275,12 +279,12 @@ class Driver:
 
     def _check_jobs(self) -> None:
         late = [(run, job) for run in self._held() for job in run.overdue()]
-        ids = [(job_id(run.record.nonce, job.ticket.key),) for run, job in late]
-        for (run, job), found in zip(late, self.link.run_each("is_under_way", ids), strict=True):
-            run.check_job(job, under_way=bool(found))
-        if self._staffing:
+        found = self.cluster.jobs.under_way(job.payload for _, job in late)
+        for (run, job), under_way in zip(late, found, strict=True):
+            run.check_job(job, under_way)
+        if self._worker_check:
             for run, lane in {(run, job.ticket.lane) for run, job in late}:
-                self._staffing.warn_if_unserved(run, lane)
+                self._worker_check.warn_if_unserved(run, lane)
 
     def wind_down(self) -> None:
         """Let each run go as soon as its open calls are in, for another driver to take."""

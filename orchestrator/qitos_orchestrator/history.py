@@ -16,19 +16,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from qitos.cluster.records import RunRecord
+from qitos.core import formats
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.usage import Usage
 from qitos.engine.journal import Entry
 
 log = logging.getLogger("qitos")
-SCHEMA_VERSION = 1
 _BATCH_SECONDS = 0.03
 _SEARCHED = 500
 """Characters of a task that a search looks at."""
 
+# This is version 1, and stays so: changes go in `formats.HISTORY`.
 # Rows go by the run's nonce, since two clusters may both use one run id.
 # `runs_listed` holds all that a list filters by, so that no search reads a record.
-_SCHEMA = f"""
+_SCHEMA = """
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS runs (
     nonce TEXT PRIMARY KEY, run_id TEXT NOT NULL, created REAL NOT NULL, bulk INTEGER NOT NULL,
@@ -42,7 +43,7 @@ CREATE TABLE IF NOT EXISTS entries (
     id INTEGER PRIMARY KEY, nonce TEXT NOT NULL, key TEXT NOT NULL, entry TEXT NOT NULL,
     UNIQUE (nonce, key));
 CREATE TABLE IF NOT EXISTS blobs (digest TEXT PRIMARY KEY, content BLOB NOT NULL);
-PRAGMA user_version = {SCHEMA_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
 _Statement = tuple[str, tuple[Any, ...]]
@@ -51,12 +52,16 @@ _ENTRIES_AT_ONCE = 100
 
 
 def _merged(statements: list[_Statement]) -> Iterator[_Statement]:
-    """Many entries a statement, since after each this thread must wait its turn to run Python."""
+    """Insert many entries with one statement, since each statement costs a wait for the GIL."""
     yield from (one for one in statements if one[0] != _SAVE_ENTRY)
     rows = [values for sql, values in statements if sql == _SAVE_ENTRY]
     for start in range(0, len(rows), _ENTRIES_AT_ONCE):
         some = rows[start : start + _ENTRIES_AT_ONCE]
         yield _SAVE_ENTRY + ", (?, ?, ?)" * (len(some) - 1), tuple(chain(*some))
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
 class HistoryError(QitosError):
@@ -93,7 +98,7 @@ class Listed(NamedTuple):
         return Listed(record.status, method.replace("_", "-"), words.casefold())
 
 
-class History:
+class HistoryStore:
     """Reads answer at once. Writes are batched by a thread; `flush` waits for them."""
 
     def __init__(self, home: Path) -> None:
@@ -114,15 +119,16 @@ class History:
 
     def _open(self) -> sqlite3.Connection:
         database = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > SCHEMA_VERSION:
-            raise UsageError(f"{self._path} was written by a newer qitos. Upgrade qitos.")
-        if version < SCHEMA_VERSION:
+        if _version(database) != formats.HISTORY.version:
             # SQLite does not wait for a lock while it changes the journal mode.
-            with (self.home / "setup.lock").open("w") as lock:
+            with (self.home / "setup.lock").open("w") as lock, database:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                database.execute("PRAGMA journal_mode = WAL")
-                database.executescript(_SCHEMA)
+                if not _version(database):
+                    database.execute("PRAGMA journal_mode = WAL")
+                    database.executescript(_SCHEMA)
+                database.execute("BEGIN IMMEDIATE")
+                formats.HISTORY.upgrade(database, _version(database), self._path)
+                database.execute(f"PRAGMA user_version = {formats.HISTORY.version}")
         database.execute("PRAGMA synchronous = NORMAL")
         return database
 
@@ -252,7 +258,7 @@ class History:
         with self._reading:
             self._reader.close()
 
-    def __enter__(self) -> "History":
+    def __enter__(self) -> "HistoryStore":
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -8,23 +8,22 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from qitos.cluster.journal import RedisJournal, blobs_entry
-from qitos.cluster.link import Link
+from qitos.cluster import Cluster
+from qitos.cluster.journal import blobs_entry
 from qitos.cluster.payload import job_payload
-from qitos.cluster.queues import enqueue
 from qitos.cluster.records import RunRecord, Status
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, ClusterError, Halt, QitosError
 from qitos.core.release import VERSION
 from qitos.core.usage import Usage
+from qitos.engine import events, keys
 from qitos.engine.journal import Entry
 from qitos.engine.review import open_questions
 from qitos.engine.session import Deliver, Session, Ticket
 from qitos.engine.standing import Standing, standing_in
-from qitos_orchestrator.history import History
+from qitos_orchestrator.history import HistoryStore
 
 Watch = Callable[[Entry], None]
-_RESULTS = ("call", "tool", "record", "job")
 _CHECK_AFTER = 2.0
 
 
@@ -38,7 +37,8 @@ class _Outstanding:
 
     def holds(self, key: str) -> bool:
         """Whether the entry under `key` comes from within this job."""
-        return f"{key.partition('#')[0]}.".startswith(f"{self.ticket.key.partition('#')[0]}.")
+        path, own = keys.path_of(key), keys.path_of(self.ticket.key)
+        return path == own or keys.is_below(path, own)
 
 
 class LiveRun:
@@ -47,20 +47,23 @@ class LiveRun:
     session: Session
 
     def __init__(
-        self, link: Link, history: History, record: RunRecord, watch: Watch | None
+        self, cluster: Cluster, history: HistoryStore, record: RunRecord, watch: Watch | None
     ) -> None:
         self.record = record
         self.fence = secrets.token_hex(8)
         self.cancel = CancelToken()
         self.held = False
-        self._link = link
+        self.finished_before: set[str] = set()
+        self._cluster = cluster
         self._history = history
         self._watch = watch
-        self._redis = RedisJournal(link, record.run_id, record.nonce, self.fence)
+        self._redis = cluster.runs.journal(record.run_id, record.nonce, self.fence)
         self._lock = threading.RLock()
         self._entries: dict[str, Entry] = {}
         self._spent = Usage()
-        self._inherited: set[str] = set()
+        self._untouched = False
+        """Whether no job of this run can have started before this hold."""
+        self._submitted: set[str] = set()
         self._outstanding: dict[str, _Outstanding] = {}
         self._winding_down = False
         self._unanswered: set[str] = set()
@@ -70,27 +73,27 @@ class LiveRun:
         stored = [] if history_is_new else self._history.entries(self.record.nonce)
         shared = [] if redis_is_new else self._redis.entries()
         known = {entry.key for entry in shared}
-        for entry in stored:
-            if entry.key not in known:
-                if entry.kind == "blobs":
-                    digests = entry.data["digests"]
-                    self._redis.store_blobs({one: self._history.get_blob(one) for one in digests})
-                self._redis.note(entry)
+        self._redis.restore([one for one in stored if one.key not in known], self._history)
         for entry in sorted([*shared, *stored], key=lambda entry: entry.at):
             self.absorb(entry)
-        self._inherited = {entry.path for entry in [*shared, *stored] if entry.kind in _RESULTS}
+        found = [(entry.path, entry.event) for entry in [*shared, *stored]]
+        self.finished_before.update(path for path, one in found if isinstance(one, events.Result))
+        # Without a retention, Redis does not show that there was an earlier driver.
+        if redis_is_new or self.record.spec.retention:
+            self._untouched = all(isinstance(one, events.BlobsAdded) for _, one in found)
 
     def standing(self) -> Standing:
-        """What was done before this version first drove the run: by another, or by a parent.
+        """The work that another version of qitos, or a fork's parent, did in this run.
 
         It is journaled, so that each later resume sees the same.
         """
-        key, entries = f"#standing-{VERSION}", list(self._entries.values())
-        versions = {one.data.get("version") for one in entries if one.kind == "driving"}
+        kind, entries = events.StandingFixed.kind, list(self._entries.values())
+        key, happened = keys.for_event("", kind, VERSION), (entry.event for entry in entries)
+        versions = {one.version for one in happened if isinstance(one, events.Driving)}
         if VERSION not in versions and (done := standing_in(entries)):
-            self.put(Entry(key, "standing", dict(done)))
+            self.put(Entry(key, kind, dict(done)))
         found = self._entries[key].data if key in self._entries else {}
-        self._inherited -= found.keys()
+        self.finished_before.difference_update(found)
         return found
 
     def catch_up(self) -> None:
@@ -101,25 +104,23 @@ class LiveRun:
         """The time during which the run had a driver, without the gaps before each resume."""
         with self._lock:
             entries = sorted(self._entries.values(), key=lambda entry: entry.at)
-        spans = pairwise(entry for entry in entries if entry.kind != "standing")
-        return sum(later.at - earlier.at for earlier, later in spans if later.kind != "driving")
+        spans = pairwise(one for one in entries if not isinstance(one.event, events.StandingFixed))
+        return sum(b.at - a.at for a, b in spans if not isinstance(b.event, events.Driving))
 
     def absorb(self, entry: Entry) -> None:
-        """Take in an entry that stands in Redis."""
-        if entry.kind == "blobs" and entry.key not in self._entries:
-            wanted = [one for one in entry.data["digests"] if not self._history.has_blob(one)]
+        """Take in an entry that is already stored in Redis."""
+        event = entry.event
+        if isinstance(event, events.BlobsAdded) and entry.key not in self._entries:
+            wanted = [one for one in event.digests if not self._history.has_blob(one)]
             self._history.put_blobs({digest: self._redis.get_blob(digest) for digest in wanted})
         self._keep(entry)
-        if entry.kind == "answer":
+        if isinstance(event, events.Verdict):
             self._wake_the_asker(entry)
-        key = entry.data["job"] if entry.kind == "job_failed" else entry.key
+        failed = event if isinstance(event, events.JobError) else None
         with self._lock:
-            waiting = self._outstanding.pop(key, None)
+            waiting = self._outstanding.pop(failed.job if failed else entry.key, None)
         if waiting:
-            failed = entry.kind == "job_failed"
-            waiting.deliver(
-                waiting.ticket, QitosError.from_json(entry.data["error"]) if failed else entry
-            )
+            waiting.deliver(waiting.ticket, QitosError.from_json(failed.error) if failed else entry)
 
     def _keep(self, entry: Entry) -> None:
         with self._lock:
@@ -131,7 +132,7 @@ class LiveRun:
                 self._spent += usage
                 if not self.record.spec.bulk:  # Nobody watches one sample's total grow.
                     self._history.save_usage(self.record.nonce, self._spent)
-            if "#question-" in entry.key or "#answer-" in entry.key:
+            if isinstance(entry.event, events.Question | events.Verdict):
                 self._count_questions()
             if self._watch:
                 self._watch(entry)
@@ -149,11 +150,11 @@ class LiveRun:
     def _wake_the_asker(self, answer: Entry) -> None:
         with self._lock:
             jobs = [job for job in self._outstanding.values() if job.holds(answer.key)]
-        # If it has yet to end, `check_job` sees to it.
-        enqueue(self._link, [job.payload for job in jobs])
+        # If the job has not ended yet, this does nothing, and `check_job` enqueues it later.
+        self._cluster.jobs.enqueue([job.payload for job in jobs])
 
     def collect_answers(self) -> None:
-        """Those that came through history, from a process that cannot reach this Redis."""
+        """Take in answers that a process without access to this Redis wrote to history."""
         for key in self._unanswered:
             if answer := self._history.entry(self.record.nonce, key):
                 self.absorb(self._redis.put(answer))
@@ -168,17 +169,13 @@ class LiveRun:
             return entry
         if self._winding_down:
             raise Abandoned("The orchestrator is stopping.")
-        path, _, given = key.partition("#")
-        if path in self._inherited and "-" not in given:  # Keys of other kinds hold a word.
-            message = f"The input of call {path} has changed, so it runs afresh."
-            self.note(Entry(f"{key}-changed", "changed", {"message": message}))
         return None
 
     def put(self, entry: Entry) -> Entry:
         try:
             entry = self._redis.put(entry)
         except (ClusterError, Halt):
-            if entry.kind == "call":  # It is paid for, and a resume will find it in history.
+            if isinstance(entry.event, events.Call):  # Paid for, so keep it for a resume.
                 self._keep(entry)
             raise
         self._keep(entry)
@@ -186,13 +183,13 @@ class LiveRun:
 
     def note(self, entry: Entry) -> None:
         if entry.key not in self._entries:
-            if self.record.spec.retention:  # Otherwise nobody reads them there.
+            if self.record.spec.retention:  # Without one, only history is ever read.
                 self._redis.note(entry)
             self._keep(entry)
 
-    def tell(self, kind: str, **data: Any) -> None:
-        """Record something about this hold on the run, once."""
-        self.note(Entry(f"#{kind}-{self.fence}", kind, data))
+    def tell(self, event: events.JournalEvent) -> None:
+        """Record an event about this hold on the run. Only the first of each kind is kept."""
+        self.note(Entry.of(keys.for_event("", event.kind, self.fence), event))
 
     def spent(self) -> Usage:
         return self._spent
@@ -207,17 +204,21 @@ class LiveRun:
         self.put(blobs_entry(sorted(blobs)))
 
     def submit(self, tickets: Sequence[Ticket], deliver: Deliver) -> None:
-        in_process = self._link.address.in_process
+        in_process = self._cluster.address.in_process
         jobs = [
             _Outstanding(one, deliver, job_payload(self.session, one, in_process))
             for one in tickets
         ]
         with self._lock:
             self._outstanding.update((job.ticket.key, job) for job in jobs)
-        self._enqueue(jobs, even_if_queued=False)
+            blank = self._untouched and self._submitted.isdisjoint(one.key for one in tickets)
+            self._submitted.update(one.key for one in tickets)
+        self._enqueue(jobs, even_if_queued=False, blank=blank)
 
-    def _enqueue(self, jobs: Sequence[_Outstanding], even_if_queued: bool) -> None:
-        if enqueue(self._link, [job.payload for job in jobs], even_if_queued):
+    def _enqueue(
+        self, jobs: Sequence[_Outstanding], even_if_queued: bool, blank: bool = False
+    ) -> None:
+        if self._cluster.jobs.enqueue([job.payload for job in jobs], even_if_queued, blank):
             self.catch_up()  # Some had finished. Their calls and files come before their results.
 
     def overdue(self) -> list[_Outstanding]:
@@ -228,7 +229,7 @@ class LiveRun:
 
     def check_job(self, job: _Outstanding, under_way: bool) -> None:
         """Enqueue an overdue job again if RQ has lost it."""
-        # Missing once may only mean that its result is on the way here.
+        # Wait for a second miss: after the first, its result may still be on its way.
         missed_before, job.missed = job.missed, not under_way
         if missed_before and job.missed and job.ticket.key in self._outstanding:
             job.missed = False

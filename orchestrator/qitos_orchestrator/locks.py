@@ -36,7 +36,7 @@ def holding(path: Path, refusal: str) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         if not _take(file, fcntl.LOCK_EX):
-            time.sleep(0.2)  # It may only have been `is_held` looking.
+            time.sleep(0.2)  # `is_held` takes the lock for an instant, so try again.
             if not _take(file, fcntl.LOCK_EX):
                 raise UsageError(refusal)
         yield

@@ -22,7 +22,7 @@ _LENGTHS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def check_out_folder(folder: Path, inputs: Workspace) -> None:
-    """Refuse what can be foreseen while the run has cost nothing."""
+    """Refuse an unusable output folder before the run has cost anything."""
     for name in (ANSWER, PATCH, *inputs.entries()):
         if os.path.lexists(folder / name):
             raise UsageError(

@@ -1,27 +1,34 @@
 """What a person can do to a stored run: answer its questions, or branch it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from qitos.cluster.journal import RedisJournal
-from qitos.cluster.link import Link
+from qitos.cluster import Cluster
 from qitos.cluster.records import RunRecord
-from qitos.cluster.runs import read_run
 from qitos.core import limits
 from qitos.core.errors import UsageError
+from qitos.engine import events, keys
 from qitos.engine.journal import Blobs, Entry
 from qitos.engine.review import Question, Verdict, open_questions
-from qitos_orchestrator.history import History
+from qitos_orchestrator.history import HistoryStore
 
 __all__ = ["Question", "answer_question", "copy_steps", "open_questions"]
 
 # The run's own entries that a fork keeps, so that its journal tells the steps in order.
-_STORY = ("question", "answer", "plan", "ledger", "submitted", "simulation", "step")
+_STORY = (
+    events.Question,
+    events.Verdict,
+    events.Planned,
+    events.Ledger,
+    events.Submitted,
+    events.Simulated,
+    events.Step,
+)
 
 
 def answer_question(
-    history: History,
-    link: Link | None,
+    history: HistoryStore | None,
+    link: Cluster | None,
     record: RunRecord,
     key: str,
     approved: bool,
@@ -31,9 +38,9 @@ def answer_question(
 
     Without the run's Redis, as with an embedded cluster, the answer goes through history.
     """
-    live = link and read_run(link, record.run_id)
-    redis = RedisJournal(link, record.run_id, record.nonce) if link and live else None
-    entries = redis.entries() if redis else history.entries(record.nonce)
+    live = link and link.runs.read(record.run_id)
+    redis = link.runs.journal(record.run_id, record.nonce) if link and live else None
+    entries = redis.entries() if redis else history.entries(record.nonce) if history else []
     question = next((one for one in open_questions(entries) if one.key == key), None)
     if question is None or (live or record).ended:
         raise UsageError(f"The run {record.run_id} no longer waits for this answer.")
@@ -42,15 +49,16 @@ def answer_question(
         raise UsageError(f"The edited {question.topic} is empty. To refuse it, reject it.")
     size = len((text or "").encode(errors="replace"))
     limits.check_size("The answer", size, limits.MAX_TASK_BYTES, "Shorten it.")
-    verdict = Verdict(approved, text or (question.text if approved else ""))
-    entry = Entry(key, "answer", vars(verdict))
+    verdict = Verdict(approved=approved, text=text or (question.text if approved else ""))
+    entry = Entry.of(key, verdict)
     if redis:
-        standing: Entry | None = redis.put(entry)
+        stored: Entry | None = redis.put(entry)
     else:
+        assert history is not None  # The question came from it.
         history.save_entry(record.nonce, entry)
         history.flush()
-        standing = history.entry(record.nonce, key)
-    if standing is None or standing.data != entry.data:
+        stored = history.entry(record.nonce, key)
+    if stored is None or stored.event != verdict:
         raise UsageError("Someone else has just answered this question.")
 
 
@@ -66,28 +74,41 @@ def _require_reachable(step: int, finished: int, parent: RunRecord, fork: RunRec
 
 
 def copy_steps(
-    parent: RunRecord, entries: Sequence[Entry], blobs: Blobs, fork: RunRecord, history: History
+    parent: RunRecord,
+    entries: Sequence[Entry],
+    blobs: Blobs,
+    fork: RunRecord,
+    history: HistoryStore,
 ) -> None:
-    """Give `fork` the journal of the steps before its own, as calls that it does not pay for."""
-    ends = {one.data["step"]: one for one in entries if one.kind == "step" and not one.path}
+    """Put what `fork` inherits into history."""
+    for entry in inherited_by(fork, parent, entries):
+        if isinstance(event := entry.event, events.BlobsAdded):
+            history.put_blobs({digest: blobs.get_blob(digest) for digest in event.digests})
+        history.save_entry(fork.nonce, entry)
+    history.flush()
+
+
+def inherited_by(fork: RunRecord, parent: RunRecord, entries: Sequence[Entry]) -> Iterator[Entry]:
+    """The journal of the steps before the fork's own, as calls that it does not pay for."""
+    ends = {
+        event.step: (event.calls, entry.at)
+        for entry in entries
+        if isinstance(event := entry.event, events.Step) and not entry.path
+    }
     assert fork.spec.fork is not None
     step = fork.spec.fork.step
     _require_reachable(step, len(ends), parent, fork)
-    last = ends.get(step - 1)
 
     def came_before(entry: Entry) -> bool:
-        if last is None:
+        if step - 1 not in ends:
             return False
+        calls, ended = ends[step - 1]
         if entry.path:
-            return int(entry.path.partition(".")[0]) <= int(last.data["calls"])
-        return entry.kind in _STORY and entry.at <= last.at
+            return keys.top_number(entry.path) <= calls
+        return isinstance(entry.event, _STORY) and entry.at <= ended
 
     for entry in entries:
-        if entry.kind == "blobs":
-            history.put_blobs({digest: blobs.get_blob(digest) for digest in entry.data["digests"]})
-        if entry.kind == "blobs" or came_before(entry):
-            timed = {"started": fork.created} if "started" in entry.data else {}
-            free = {"inherited": True} if entry.kind == "call" else {}
-            copy = replace(entry, data=entry.data | timed | free, at=fork.created)
-            history.save_entry(fork.nonce, copy)
-    history.flush()
+        if isinstance(event := entry.event, events.BlobsAdded) or came_before(entry):
+            timed = {"started": fork.created} if isinstance(event, events.Result) else {}
+            free = {"inherited": True} if isinstance(event, events.Call) else {}
+            yield replace(entry, data=entry.data | timed | free, at=fork.created)

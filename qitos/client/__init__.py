@@ -1,7 +1,9 @@
-"""Using a cluster from Python."""
+"""The service, for Python programs."""
 
-from qitos.client.attached import run_engine
-from qitos.client.detached import AsyncClient, AsyncRunHandle, Client, Event, RunHandle, RunResult
+from qitos.client.asynchronous import AsyncClient, AsyncRunHandle
+from qitos.client.client import Client
+from qitos.client.handle import Event, RunHandle, RunResult, RunSummary
+from qitos.service.attached import run_engine
 
 __all__ = [
     "AsyncClient",
@@ -10,5 +12,6 @@ __all__ = [
     "Event",
     "RunHandle",
     "RunResult",
+    "RunSummary",
     "run_engine",
 ]

@@ -1,5 +1,40 @@
-"""What drivers and workers agree on: keys, job format, journal and shared limits."""
+"""A cluster's shared state. The stores of this package are the only callers of Redis and Lua."""
 
 import logging
+from typing import Self
+
+from qitos.cluster.address import Address
+from qitos.cluster.connection import Connection
+from qitos.cluster.gate import Gates
+from qitos.cluster.jobs import JobStore
+from qitos.cluster.pools import PoolStore
+from qitos.cluster.runs import RunStore
 
 logging.getLogger("qitos").addHandler(logging.NullHandler())
+
+
+class Cluster:
+    """Safe to share between threads."""
+
+    def __init__(self, address: Address, patience: float = 300) -> None:
+        """Connects at once. `patience` is how many seconds of a later outage to wait through."""
+        self.address = address
+        self._connection = Connection(address, patience)
+        self.jobs = JobStore(self._connection)
+        self.runs = RunStore(self._connection, self.jobs)
+        self.pools = PoolStore(self._connection, self.jobs)
+        self.gates = Gates(self._connection)
+
+    def server_info(self) -> dict[str, str]:
+        """The fields of Redis's INFO. A `ClusterError` if the server does not allow it."""
+        lines = self._connection.call("INFO").decode().splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -49,12 +49,12 @@ class Address:
         return address
 
     @staticmethod
-    def of(cluster: Any) -> "Address":
+    def of(cluster: Any, prefix: str | None = None) -> "Address":
         """The address of a URL, or of an object that has one, such as a `FakeCluster`."""
         url = getattr(cluster, "url", cluster)
         if not isinstance(url, str):
             raise UsageError("A cluster is a Redis URL or a FakeCluster.")
-        return Address.parse(url)
+        return Address.parse(url, prefix)
 
     @staticmethod
     def of_fake_server(server: Any) -> "Address":
@@ -91,7 +91,7 @@ class Address:
             if server is None:
                 raise ClusterError("This in-process cluster has been closed.")
             return fakeredis.FakeRedis(server=server, protocol=2)
-        # Retrying is left to `Wire`, and protocol 2 fixes the shape of the replies.
+        # Retrying is left to `BlockingConnection`, and protocol 2 fixes the shape of the replies.
         return redis.Redis.from_url(
             self.url,
             protocol=2,

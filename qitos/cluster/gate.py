@@ -10,7 +10,7 @@ from itertools import count, islice
 from queue import SimpleQueue
 from typing import Any
 
-from qitos.cluster.link import Link
+from qitos.cluster.connection import Connection
 from qitos.core.cancel import CancelToken
 from qitos.core.model import ModelSpec
 from qitos.engine.journal import fingerprint
@@ -42,15 +42,16 @@ class _Request:
 
 
 class RedisGate:
-    """Requests wait in line, and one question at a time goes to Redis on behalf of all.
+    """This process's requests wait in line, with one Redis call at a time for all of them.
 
     No waiting thread wakes before its turn, since waking threads is much of what a call costs.
     """
 
-    def __init__(self, link: Link, name: str, spec: ModelSpec, bulk: bool) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, name: str, spec: ModelSpec, bulk: bool) -> None:
+        self._connection = connection
         self._name = name
-        self._series = f"{'bulk-' if bulk else ''}{secrets.token_hex(8)}"
+        self._series = secrets.token_hex(8)
+        self._priority = "bulk" if bulk else "normal"
         self._numbers = count()
         self._most = spec.max_in_flight or ""
         self._request_gap = 60_000 / spec.rpm if spec.rpm else 0
@@ -92,7 +93,9 @@ class RedisGate:
             first, *behind = asking = list(islice(self._line, _ASKED_AT_ONCE))
             gaps = (self._request_gap, first.tokens * self._token_gap)
             given = (first.ticket, self._most, *gaps, *(request.ticket for request in behind))
-            self._link.start("enter_gate", self._name, *given, then=partial(self._hear, asking))
+            self._connection.start(
+                "enter_gate", self._name, self._priority, *given, then=partial(self._hear, asking)
+            )
 
     def _hear(self, asking: list[_Request], reply: Any) -> None:
         with self._lock:
@@ -107,8 +110,8 @@ class RedisGate:
                     self._admitted[request.ticket] = now, request.tokens
                     self._line.popleft().wake()
                 else:  # It was cancelled meanwhile.
-                    self._link.start("leave_gate", self._name, request.ticket, 0, 0)
-            # A slot that another process frees sets off no question here, so ask again soon.
+                    self._connection.start("leave_gate", self._name, request.ticket, 0, 0)
+            # We are not told when another process frees a slot, so poll again soon.
             soon = max(_SHORTEST_POLL, (now - self._moved) / 10)
             self._next_poll = now + min(wait / 1000 or soon, _LONGEST_POLL)
             paced = self._request_gap or self._token_gap
@@ -140,7 +143,7 @@ class RedisGate:
     def _leave(self, ticket: str, extra_tokens: int, *pause: float) -> int:
         admitted, announced = self._admitted.pop(ticket)
         age = (time.monotonic() - admitted) * 1000
-        self._link.start(
+        self._connection.start(
             "leave_gate", self._name, ticket, extra_tokens * self._token_gap, age, *pause
         )
         self._ask()
@@ -156,14 +159,14 @@ class RedisGate:
     def renew(self) -> None:
         tickets = list(self._admitted)
         for start in range(0, len(tickets), 1000):
-            self._link.start("renew_gate", self._name, *tickets[start : start + 1000])
+            self._connection.start("renew_gate", self._name, *tickets[start : start + 1000])
 
 
 class Gates:
     """The gates of one process. Its timer renews them, so a dead process frees its places."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._gates: dict[tuple[object, ...], RedisGate] = {}
 
     def __call__(self, spec: ModelSpec) -> RedisGate:
@@ -171,7 +174,9 @@ class Gates:
         bulk = in_bulk.get()
         key = (endpoint, spec.max_in_flight, spec.rpm, spec.tpm, bulk)
         if key not in self._gates:
-            self._gates.setdefault(key, RedisGate(self._link, fingerprint(endpoint), spec, bulk))
+            self._gates.setdefault(
+                key, RedisGate(self._connection, fingerprint(endpoint), spec, bulk)
+            )
         return self._gates[key]
 
     def renew(self) -> None:

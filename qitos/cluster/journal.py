@@ -1,16 +1,18 @@
 """A run's journal and blobs in Redis."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from qitos.cluster.link import Link, Pending, RedisFull
+from qitos.cluster.connection import Connection, Pending, RedisFull
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, ClusterError
 from qitos.core.usage import Usage
-from qitos.engine.journal import Entry, fingerprint
+from qitos.engine import events, keys
+from qitos.engine.journal import Blobs, Entry, fingerprint
 
 USAGE_FIELDS = ("calls", "input_tokens", "output_tokens", "cost", "unpriced", "estimated")
+_OPEN_QUESTIONS = {events.Question: 1, events.Verdict: -1}
 
 
 class LostRun(Abandoned):
@@ -23,52 +25,55 @@ def read_usage(fields: Sequence[Any]) -> Usage:
     return Usage(int(calls), int(input_tokens), int(output_tokens), known, bool(estimated))
 
 
-def blobs_entry(digests: Sequence[str]) -> Entry:
-    """Tells whoever copies the journal which blobs to copy with it."""
-    return Entry(f"#blobs-{fingerprint(digests)}", "blobs", {"digests": digests})
+def blobs_entry(digests: list[str]) -> Entry:
+    added = events.BlobsAdded(digests=digests)
+    return Entry.of(keys.for_event("", added.kind, fingerprint(digests)), added)
 
 
 class RedisJournal:
-    def __init__(self, link: Link, run_id: str, nonce: str = "", fence: str = "") -> None:
+    def __init__(
+        self, connection: Connection, run_id: str, nonce: str = "", fence: str = ""
+    ) -> None:
         """A driver writes under its `fence`. Workers need none, since the first result wins."""
-        self._link = link
+        self._connection = connection
         self._writer = (run_id, nonce, fence)
-        self._key = link.key("run", run_id)
+        self._key = connection.key("run", run_id)
 
     def get(self, key: str) -> Entry | None:
-        encoded = self._link.call("HGET", f"{self._key}:entries", key)
+        encoded = self._connection.call("HGET", f"{self._key}:entries", key)
         return Entry.decode(encoded) if encoded else None
 
     def put(self, entry: Entry) -> Entry:
-        reply = self.append(entry).wait()
+        reply = self._append(entry).wait()
         if reply == 0:
             raise LostRun("Redis no longer holds this run for this process.")
         return entry if reply == 1 else Entry.decode(reply)
 
     def note(self, entry: Entry) -> None:
-        self.append(entry)
+        self._append(entry)
 
-    def append(self, entry: Entry) -> Pending:
+    def _append(self, entry: Entry) -> Pending:
         counted: tuple[Any, ...] = ()
         if usage := entry.usage:
             cost = "" if usage.cost is None else usage.cost
             counted = (usage.input_tokens, usage.output_tokens, cost, int(usage.estimated))
-        return self._link.start("append", *self._writer, entry.key, entry.encoded, *counted)
+        given = (entry.key, entry.encoded, _OPEN_QUESTIONS.get(type(entry.event), 0), *counted)
+        return self._connection.start("append", *self._writer, *given)
 
     def spent(self) -> Usage:
-        return read_usage(self._link.call("HMGET", self._key, *USAGE_FIELDS))
+        return read_usage(self._connection.call("HMGET", self._key, *USAGE_FIELDS))
 
     def entries(self, after: int = 0, most: int = 1_000_000) -> list[Entry]:
         """In the order they were stored, leaving out the first `after`."""
-        events = self._link.call(
+        order = self._connection.call(
             "XRANGE", f"{self._key}:events", f"0-{after + 1}", "+", "COUNT", most
         )
-        keys = [fields[1] for _, fields in events]
-        found = self._link.call("HMGET", f"{self._key}:entries", *keys) if keys else []
+        wanted = [fields[1] for _, fields in order]
+        found = self._connection.call("HMGET", f"{self._key}:entries", *wanted) if wanted else []
         return [Entry.decode(encoded) for encoded in found if encoded]
 
     def get_blob(self, digest: str) -> bytes:
-        content: bytes | None = self._link.call("HGET", f"{self._key}:blobs", digest)
+        content: bytes | None = self._connection.call("HGET", f"{self._key}:blobs", digest)
         if content is None:
             raise MissingBlob(
                 "Redis no longer has this run's files. They may have expired or been evicted."
@@ -76,14 +81,23 @@ class RedisJournal:
         return content
 
     def store_blobs(self, blobs: Mapping[str, bytes]) -> None:
-        sent = [self._link.start("open_blobs", self._writer[0])]
-        sent += [self._link.send("HSET", f"{self._key}:blobs", *blob) for blob in blobs.items()]
+        sent = [self._connection.start("open_blobs", self._writer[0])]
+        sent += [
+            self._connection.send("HSET", f"{self._key}:blobs", *blob) for blob in blobs.items()
+        ]
         for pending in sent:
             pending.wait()
 
     def put_blobs(self, blobs: Mapping[str, bytes]) -> None:
         self.store_blobs(blobs)
         self.put(blobs_entry(sorted(blobs)))
+
+    def restore(self, entries: Iterable[Entry], blobs: Blobs) -> None:
+        """Copy in entries that were stored elsewhere, with the files that they name."""
+        for entry in entries:
+            if isinstance(added := entry.event, events.BlobsAdded):
+                self.store_blobs({one: blobs.get_blob(one) for one in added.digests})
+            self.note(entry)
 
 
 class MissingBlob(ClusterError):
@@ -92,10 +106,15 @@ class MissingBlob(ClusterError):
 
 class WorkerJournal(RedisJournal):
     def __init__(
-        self, link: Link, run_id: str, nonce: str, cancel: CancelToken, blank: bool = False
+        self,
+        connection: Connection,
+        run_id: str,
+        nonce: str,
+        cancel: CancelToken,
+        blank: bool = False,
     ) -> None:
-        """If it began `blank`, a job can find nothing but what it wrote itself."""
-        super().__init__(link, run_id, nonce)
+        """With `blank`, the journal holds nothing of this job yet, so `get` need not ask Redis."""
+        super().__init__(connection, run_id, nonce)
         self._cancel = cancel
         self._blank = blank
         self._written: set[str] = set()
@@ -111,10 +130,11 @@ class WorkerJournal(RedisJournal):
         return stands
 
     def _store(self, entry: Entry) -> Entry:
-        if entry.kind != "call" and self._cancel.overdue:
-            self._cancel.check()  # It may be a time-out that only a pause of ours brought about.
-        # A finished call has been paid for, so it is held a while for a full Redis to take.
-        for _ in range(60 if entry.kind == "call" else 0):
+        is_call = isinstance(entry.event, events.Call)
+        if not is_call and self._cancel.overdue:
+            self._cancel.check()  # We were paused, which may have caused a false time-out.
+        # A finished call has been paid for, so keep trying for a minute if Redis is full.
+        for _ in range(60 if is_call else 0):
             try:
                 return super().put(entry)
             except RedisFull:

@@ -10,7 +10,7 @@ from qitos.models import Credentials, OpenAICompatibleModel
 
 
 @dataclass(frozen=True)
-class Pairing:
+class EndpointKey:
     base_url: str
     model: str | None = None
     api_key: str | None = field(default=None, repr=False)
@@ -18,30 +18,30 @@ class Pairing:
 
 
 class Keyring:
-    def __init__(self, pairings: Iterable[Pairing] = ()) -> None:
-        self._pairings = list(pairings)
+    def __init__(self, endpoint_keys: Iterable[EndpointKey] = ()) -> None:
+        self._endpoint_keys = list(endpoint_keys)
         self._models: dict[str, Model] = {}
 
-    def pairing_for(self, spec: ModelSpec) -> Pairing:
+    def key_for(self, spec: ModelSpec) -> EndpointKey:
         """Models at one URL may have keys of their own; otherwise the first for the URL serves."""
         at_url = [
             one
-            for one in self._pairings
+            for one in self._endpoint_keys
             if one.base_url == spec.base_url and (one.api_key or one.headers)
         ]
         own = [one for one in at_url if one.model == spec.model]
-        return next(iter(own + at_url), Pairing(spec.base_url))
+        return next(iter(own + at_url), EndpointKey(spec.base_url))
 
     def model(self, spec: ModelSpec) -> Model:
         name = spec.model_dump_json()
         if name not in self._models:
-            pairing = self.pairing_for(spec)
-            if missing := sorted(set(spec.header_names) - pairing.headers.keys()):
+            endpoint_key = self.key_for(spec)
+            if missing := sorted(set(spec.header_names) - endpoint_key.headers.keys()):
                 raise JobRefused(
                     f"{spec.model} needs the header {missing[0]}, and header values never travel. "
                     f"Give this process a --config with the extra_headers for {spec.base_url}."
                 )
-            credentials = Credentials(pairing.api_key, pairing.headers)
+            credentials = Credentials(endpoint_key.api_key, endpoint_key.headers)
             self._models[name] = OpenAICompatibleModel.from_spec(spec, credentials)
         return self._models[name]
 

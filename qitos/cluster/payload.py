@@ -6,24 +6,25 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from qitos.cluster.keyring import Keyring
-from qitos.core import jsontext
+from qitos.cluster.queues import RUNS_LANE
+from qitos.cluster.records import RunRecord
+from qitos.core import formats, jsontext
 from qitos.core.errors import JobRefused, UsageError
 from qitos.core.model import Model, ModelSpec
 from qitos.core.options import RunOptions
 from qitos.engine.budget import RuntimeBudget
-from qitos.engine.journal import FORMAT_VERSION
 from qitos.engine.review import Topic
 from qitos.engine.routing import Router
 from qitos.engine.session import Session, Ticket
+from qitos.models import OpenAICompatibleModel
 
 # On fakeredis the workers are threads of this process, so any model can serve them as it is.
 _local_models: WeakValueDictionary[int, Model] = WeakValueDictionary()
-_ADDED: dict[str, Any] = {"review": [], "options": {}, "inputs": "", "standing": {}}
-"""What a job of version 1 may lack."""
 
 
 def describe_models(models: Router, in_process: bool) -> dict[str, Any]:
     def describe(model: Model) -> Any:
+        _refuse_own_code(model)
         if in_process:
             _local_models[id(model)] = model
             return id(model)
@@ -45,31 +46,64 @@ def portable_spec(model: Model) -> ModelSpec:
             "Workers cannot reach a model that is a Python object of this process. Use "
             "qitos.models.OpenAICompatibleModel, or run inline or on qitos.testing.FakeCluster."
         )
+    _refuse_own_code(model)
     return model.spec
+
+
+def require_portable(models: Router, in_process: bool) -> None:
+    """Refuse, before a run's first call, the models that its jobs could not use."""
+    for model in models.all():
+        if model.spec or not in_process:
+            portable_spec(model)
+
+
+def _refuse_own_code(model: Model) -> None:
+    """Only a model's spec travels, so a worker would skip whatever its class does to a call."""
+    for name in ("complete", "__call__") if model.spec else ():
+        used = getattr(getattr(model, name), "__func__", None)
+        if used is not getattr(OpenAICompatibleModel, name):
+            raise UsageError(
+                f"{type(model).__name__} has its own {name}(), which workers would not run: they "
+                "make a plain OpenAICompatibleModel from its settings. Run without a cluster, or "
+                "move that code to a proxy and give its base_url."
+            )
 
 
 def job_payload(session: Session, ticket: Ticket, in_process: bool) -> dict[str, Any]:
     return {
         **vars(ticket),
-        "version": FORMAT_VERSION,
+        "version": formats.JOB.version,
         "run": session.run_id,
         "nonce": session.nonce,
         "models": describe_models(ticket.models, in_process),
         "budget": vars(session.budget),
-        "bulk": session.patient,
+        "bulk": session.bulk,
         "review": session.review,
         "options": session.options.model_dump(exclude_defaults=True),
         "inputs": session.inputs,
     }
 
 
-def check_payload(payload: Any) -> None:
+def driver_payload(record: RunRecord) -> dict[str, Any]:
+    """The job that has an orchestrator drive a detached run."""
+    return {
+        "version": formats.JOB.version,
+        "run": record.run_id,
+        "nonce": record.nonce,
+        "key": "",
+        "label": "driver",
+        "lane": RUNS_LANE,
+        "bulk": record.spec.bulk,
+    }
+
+
+def check_payload(payload: Any) -> Any:
+    """The payload in today's format."""
     version = payload.get("version") if isinstance(payload, dict) else None
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise JobRefused(
-            f"The job has format version {version}, and this worker reads up to version "
-            f"{FORMAT_VERSION}. Run the same qitos release on all hosts."
-        )
+    try:
+        return formats.JOB.upgrade(payload, version, "The job")
+    except UsageError as error:
+        raise JobRefused(f"{error} Run the same qitos release on all hosts.") from None
 
 
 @dataclass(frozen=True)
@@ -85,8 +119,7 @@ class ReceivedJob:
 
 
 def read_job(payload: dict[str, Any], keyring: Keyring) -> ReceivedJob:
-    check_payload(payload)
-    payload = _ADDED | payload
+    payload = check_payload(payload)
     try:
         described = payload["models"]
         roles = {

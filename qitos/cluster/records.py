@@ -7,14 +7,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from qitos.core import jsontext
+from qitos.core import formats, jsontext
 from qitos.core.errors import UsageError
 from qitos.core.model import ModelSpec
 from qitos.core.options import RunOptions
 from qitos.core.usage import Usage
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.inline import new_run_id
-from qitos.engine.journal import FORMAT_VERSION, check_version
 from qitos.engine.review import Topic
 
 Status = Literal["queued", "running", "waiting", "completed", "incomplete", "failed", "cancelled"]
@@ -62,7 +61,7 @@ class Fork(_Stored):
 
 
 class RunRecord(_Stored):
-    version: int = FORMAT_VERSION
+    version: int = formats.RUN_RECORD.version
     run_id: str
     nonce: str = Field(default_factory=lambda: secrets.token_hex(8))
     created: float = Field(default_factory=time.time)
@@ -92,14 +91,19 @@ class RunRecord(_Stored):
     def changed(self, **fields: Any) -> "RunRecord":
         return self.model_copy(update=fields)
 
+    def reopened(self, status: Status) -> "RunRecord":
+        """Without the outcome of its last attempt."""
+        return self.changed(answer=None, stop_reason=None, error=None, status=status)
+
     def encode(self) -> str:
         return jsontext.dumps(self.model_dump())
 
     @staticmethod
     def decode(encoded: str | bytes) -> "RunRecord":
         stored = jsontext.loads(encoded)
-        check_version(stored.get("version"), f"The run {stored.get('run_id')}")
-        return RunRecord.model_validate(stored | {"version": FORMAT_VERSION})
+        source = f"The run {stored.get('run_id')}"
+        stored = formats.RUN_RECORD.upgrade(stored, stored.pop("version", None), source)
+        return RunRecord.model_validate(stored)
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -1,13 +1,27 @@
-"""Runs in Redis, as anyone who is not their driver sees them."""
+"""The runs in a cluster: their records, their journals, and the leases of their drivers."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
-from qitos.cluster.journal import RedisJournal, read_usage
-from qitos.cluster.link import Link
-from qitos.cluster.queues import enqueue_run
+from qitos.cluster.connection import Connection
+from qitos.cluster.inbox import Inbox, Receive
+from qitos.cluster.jobs import JobStore
+from qitos.cluster.journal import RedisJournal, WorkerJournal, read_usage
+from qitos.cluster.payload import driver_payload
 from qitos.cluster.records import RunRecord
+from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
+from qitos.engine.journal import Entry
 from qitos.engine.workspace import Workspace
+
+RunLease = Literal["running", "cancelled", "lost"]
+
+
+class Acquisition(NamedTuple):
+    outcome: Literal["created", "acquired", "held", "ended", "other"]
+    """`created` if Redis did not have the run, and `other` if another run has its id."""
+    holder: str = ""
+    """The driver that has it, if it is `held`."""
 
 
 class UnknownRun(UsageError):
@@ -22,26 +36,100 @@ def _record(fields: list[Any]) -> RunRecord | None:
     return record.changed(stop_reason="cancelled") if record.status == "cancelled" else record
 
 
-def read_run(link: Link, run_id: str) -> RunRecord | None:
-    """A run whose driver has died shows as queued."""
-    return _record(link.run("read_run", run_id))
+def _creation(record: RunRecord) -> tuple[Any, ...]:
+    return record.run_id, record.nonce, record.encode(), int(not record.spec.bulk)
 
 
-def latest_runs(link: Link, most: int) -> list[RunRecord]:
-    return [record for fields in link.run("list_runs", most) if (record := _record(fields))]
+class RunStore:
+    def __init__(self, connection: Connection, jobs: JobStore) -> None:
+        self._connection = connection
+        self._jobs = jobs
 
+    def read(self, run_id: str) -> RunRecord | None:
+        """A run whose driver has died shows as queued."""
+        return _record(self._connection.run("read_run", run_id))
 
-def cancel_run(link: Link, run_id: str) -> bool:
-    """Drop its queued jobs; its driver and workers notice in a second. False if it had ended."""
-    return link.run("cancel", run_id) in (b"queued", b"running")
+    def latest(self, most: int) -> list[RunRecord]:
+        found = self._connection.run("list_runs", most)
+        return [record for fields in found if (record := _record(fields))]
 
+    def is_driven(self, run_id: str) -> bool:
+        """A cancelled run still is, until its driver has written its last entry."""
+        return bool(self._connection.run("is_driven", run_id))
 
-def submit_run(link: Link, record: RunRecord, files: Workspace) -> RunRecord:
-    """Hand a run to the orchestrators. If its id is taken, return that run instead."""
-    link.run("create", record.run_id, record.nonce, record.encode(), int(not record.spec.bulk))
-    stored = read_run(link, record.run_id) or record
-    # Also for a run that was there, in case whoever submitted it died half way.
-    if stored.status == "queued" and stored.spec.files == files.digest:
-        files.copied_to(RedisJournal(link, stored.run_id, stored.nonce))
-        enqueue_run(link, stored)
-    return stored
+    def journal(self, run_id: str, nonce: str = "", fence: str = "") -> RedisJournal:
+        """Writing needs the run's `nonce`. Its driver also gives its `fence`."""
+        return RedisJournal(self._connection, run_id, nonce, fence)
+
+    def worker_journal(
+        self, run_id: str, nonce: str, cancel: CancelToken, blank: bool
+    ) -> WorkerJournal:
+        return WorkerJournal(self._connection, run_id, nonce, cancel, blank)
+
+    def create(self, record: RunRecord) -> RunRecord:
+        """Store a run as queued, with no driver asked for. If its id is taken, return that run."""
+        self._connection.run("create", *_creation(record))
+        return self.read(record.run_id) or record
+
+    def submit(
+        self, record: RunRecord, files: Workspace, entries: Iterable[Entry] = ()
+    ) -> RunRecord:
+        """Hand a run to the orchestrators. If its id is taken, return that run instead.
+
+        `entries` are its journal so far. Their files must be in the same store as `files`.
+        """
+        stored = self.create(record)
+        # Also for a run that was there, in case whoever submitted it died half way.
+        if stored.status == "queued" and stored.spec.files == files.digest:
+            journal = self.journal(stored.run_id, stored.nonce)
+            if stored.nonce == record.nonce:
+                journal.restore(entries, files.blobs)
+            files.copied_to(journal)
+            self._jobs.enqueue([driver_payload(stored)])
+        return stored
+
+    def requeue(self, record: RunRecord) -> bool:
+        """Have the orchestrators resume a run that Redis has, under `record`'s settings.
+
+        False if it has a driver, or is no longer there.
+        """
+        queued = record.reopened("queued")
+        if not self._connection.run("reopen", record.run_id, record.nonce, queued.encode()):
+            return False
+        self._jobs.enqueue([driver_payload(queued)])
+        return True
+
+    def cancel(self, run_id: str) -> bool:
+        """False if it had ended. Its driver and workers notice within a second."""
+        return self._connection.run("cancel", run_id) in (b"queued", b"running")
+
+    def forget(self, run_id: str) -> None:
+        """Delete a run that has ended and been copied into history."""
+        self._connection.run("forget", run_id)
+
+    def acquire(self, record: RunRecord, driver: str, fence: str, revive: bool) -> Acquisition:
+        """Try to become the run's driver. `fence` is new for each hold on a run."""
+        reply = self._connection.run("acquire", *_creation(record), driver, fence, int(revive))
+        return Acquisition(*(word.decode() for word in reply))
+
+    def renew(self, holds: Iterable[tuple[str, str]]) -> list[RunLease]:
+        """Renew the lease of each run id and fence."""
+        return [lease.decode() for lease in self._connection.run_each("renew_run", list(holds))]
+
+    def finish(self, record: RunRecord, fence: str) -> bool:
+        """Store the outcome for the run's retention. False if this driver had lost the run."""
+        retention = round(record.spec.retention * 1000)
+        given = (record.run_id, fence, record.status, record.encode(), retention)
+        return bool(self._connection.run("finish", *given))
+
+    def discard(self, record: RunRecord, fence: str) -> None:
+        """End a run that has no retention, without waiting for Redis."""
+        self._connection.start("finish", record.run_id, fence, record.status, "", 0)
+
+    def release(self, run_id: str, fence: str) -> None:
+        """Let a run go for another driver to take. Its jobs carry on."""
+        self._connection.start("release", run_id, fence).wait(2)
+
+    def inbox(self, driver: str, receive: Receive) -> Inbox:
+        """Call `receive` with the run id and entry of whatever workers write for this driver."""
+        return Inbox(self._connection, driver, receive)

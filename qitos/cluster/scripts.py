@@ -7,6 +7,11 @@ from importlib.resources import files
 
 RQ_PREFIX = os.environ.get("RQ_KEY_PREFIX", "rq")
 
+
+def worker_key(name: str) -> str:
+    return f"{RQ_PREFIX}:worker:{name}"
+
+
 _SOURCE = "\n".join(
     (files("qitos.cluster") / "lua" / f"{part}.lua").read_text()
     for part in ("prelude", "queues", "runs", "gate", "pools")

@@ -1,16 +1,16 @@
-"""The half of a method that decides. The engine owns the loop."""
+"""The base class of agents. An agent decides each step, and the engine runs the loop."""
 
-import inspect
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast, overload
 
 from qitos.core.decision import Decision
 from qitos.core.history import History, HistoryPolicy
+from qitos.core.keywords import warns_of_dropped_keywords
 from qitos.core.memory import Memory
 from qitos.core.model import LLM
-from qitos.core.parser import ReActTextParser
-from qitos.core.text import snake_case
+from qitos.core.named import NamedAgent
+from qitos.core.parser import Parser, ReActTextParser
 from qitos.core.tool import ToolRegistry
 
 if TYPE_CHECKING:
@@ -24,19 +24,17 @@ ObservationT = TypeVar("ObservationT")
 ActionT = TypeVar("ActionT")
 
 
-class Parser(Protocol):
-    def parse(self, text: str) -> Decision[Any]: ...
+class AgentModule(NamedAgent, Generic[StateT, ObservationT, ActionT]):
+    """Subclass it and override any hooks. With none overridden, it is a plain ReAct agent."""
 
-
-class AgentModule(Generic[StateT, ObservationT, ActionT]):
-    """Every hook has a default. With none overridden, this is a plain ReAct agent."""
-
-    name: str = "agent"
-    """As a specialist. By default, the class's name in snake case."""
-    description: str = ""
-    """What it can do, for an orchestrator choosing a specialist. By default, the docstring."""
+    name = "agent"
+    description = ""
     role: str = "agent"
     """The role of the model calls that the engine makes for it."""
+    role_names: Sequence[str] = ()
+    """Every role that it calls as a method, so that a config's `roles` can be checked."""
+    makes_plan: bool = False
+    """Whether it calls `runtime().review("plan", ...)`, which `--review-plan` needs."""
     lane: "Lane" = "model"
     """Where it runs as a specialist. A method that fans out jobs sets `driver`."""
     temperature: float | None = None
@@ -49,10 +47,8 @@ class AgentModule(Generic[StateT, ObservationT, ActionT]):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "name" not in vars(cls):
-            cls.name = snake_case(cls.__name__)
-        if "description" not in vars(cls) and cls.__doc__:
-            cls.description = " ".join(inspect.cleandoc(cls.__doc__).split("\n\n")[0].split())
+        if own := vars(cls).get("init_state"):
+            cls.init_state = warns_of_dropped_keywords(own)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -70,11 +66,12 @@ class AgentModule(Generic[StateT, ObservationT, ActionT]):
         self.memory = memory
         self.history = history
 
+    @warns_of_dropped_keywords
     def init_state(self, task: str, **kwargs: Any) -> StateT:
         return cast(StateT, {})
 
     def build_system_prompt(self, state: StateT) -> str | None:
-        """The engine adds the tools and the reply format."""
+        """The system prompt, to which the engine adds the tools and the reply format."""
         return None
 
     def prepare(self, state: StateT) -> str | None:
@@ -145,10 +142,3 @@ class AgentModule(Generic[StateT, ObservationT, ActionT]):
 
 
 Agent = AgentModule[Any, Any, Any]
-
-
-def is_agent(code: object) -> bool:
-    """Whether `code` is an agent or a class of agents."""
-    return isinstance(code, AgentModule) or (
-        inspect.isclass(code) and issubclass(code, AgentModule)
-    )

@@ -21,7 +21,7 @@ _CONFIG = ConfigDict(extra="forbid", coerce_numbers_to_str=True, arbitrary_types
 
 
 def underlying(function: Callable[..., Any]) -> Any:
-    """What a partial calls in the end. Anything else is returned as it is."""
+    """The function inside any `functools.partial` wrappers."""
     return underlying(function.func) if isinstance(function, partial) else function
 
 
@@ -72,11 +72,11 @@ class Arguments:
 
 
 def _open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """What a partial has bound is not the model's to see or change: it may be a key."""
+    """The parameters that the model may set. Those bound by a partial may be secrets."""
     bound: dict[str, Any] = {}
     if isinstance(function, partial):
         bound = function.keywords
-        # Made anew, because after `update_wrapper` its signature is that of the whole function.
+        # Rebuild it: after `update_wrapper`, a partial reports the unbound function's signature.
         function = partial(function.func, *function.args, **bound)
     return [
         one
@@ -86,7 +86,7 @@ def _open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def _hint(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
-    """Resolved alone, so that the types of the result and of bound parameters need not exist."""
+    """Resolve only this annotation, since the others may name types that are not imported."""
     if parameter.annotation is parameter.empty:
         return Any
     source = inspect.unwrap(underlying(function))
@@ -113,14 +113,14 @@ def _field(parameter: inspect.Parameter, hint: Any) -> Any:
 
 
 def _admit_typed_dicts(hint: Any, seen: set[Any]) -> None:
-    """On Python 3.11 pydantic refuses `typing.TypedDict`, so point each to a twin that it takes."""
+    """On Python 3.11 pydantic refuses `typing.TypedDict`: give it a `typing_extensions` copy."""
     inner = get_args(hint)
     if (typing.is_typeddict(hint) or is_dataclass(hint)) and hint not in seen:
         seen.add(hint)
         try:
             fields = get_type_hints(hint, include_extras=True)
         except NameError:
-            return  # Pydantic may yet find the name, or else says which it is.
+            return  # Pydantic will resolve the name, or report it.
         inner = tuple(fields.values())
         if typing.is_typeddict(hint):
             make: Any = typing_extensions.TypedDict

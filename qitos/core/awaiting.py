@@ -1,6 +1,6 @@
 """Runs users' coroutines for callers that are plain threads.
 
-They share one event loop that lasts, because an HTTP client or a pool that a module keeps works
+They share one long-lived event loop, because an HTTP client or a pool that a module keeps works
 only on the loop where it first connected.
 """
 
@@ -20,7 +20,7 @@ _lock = threading.Lock()
 
 
 def awaited(result: Any, cancel: CancelToken | None = None) -> Any:
-    """`result`, or what it gives if it is awaitable. It sees the caller's context variables."""
+    """Await `result` if it is awaitable, with the caller's context variables."""
     if not inspect.isawaitable(result):
         return result
     with waiting():
@@ -53,11 +53,11 @@ async def _as_coroutine(work: Awaitable[Any]) -> Any:
     return await work
 
 
-def _start_afresh() -> None:
+def _reset_after_fork() -> None:
     """A forked child has none of its parent's threads."""
     global _lock
     _lock = threading.Lock()
     _loops.clear()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -15,7 +15,7 @@ class CancelToken:
         self._callbacks: list[Callable[[], object]] = []
 
     def cancel(self, reason: BaseException) -> None:
-        """Make `check` raise `reason` from now on. The first reason stands."""
+        """Make `check` raise `reason` from now on. Only the first reason is kept."""
         with self._lock:
             if self.reason is not None:
                 return
@@ -29,7 +29,7 @@ class CancelToken:
         return time.monotonic() > self.leased_until
 
     def check(self) -> None:
-        """A process that was paused or cut off waits here to learn if the work is still its own."""
+        """Raise if cancelled. If the lease has expired, first wait until it is renewed or lost."""
         while self.reason is None and self.overdue:
             time.sleep(0.02)
         if self.reason is not None:

@@ -10,7 +10,7 @@ class QitosError(Exception):
 
     code = "error"
     ends_run = False
-    """No method may carry on past this error, because every later call would meet it too."""
+    """No method may carry on past this error, because every later call would fail the same way."""
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message)
@@ -78,7 +78,7 @@ class RequestRejected(ModelError):
 
 
 class ContextOverflow(ModelError):
-    """The prompt does not fit the model's window, even compacted."""
+    """The prompt does not fit the model's context window, even compacted."""
 
     code = "context_overflow"
 
@@ -111,7 +111,7 @@ class UnknownModel(ModelError):
 
 
 class RateLimited(ModelError):
-    """The endpoint asks for a longer wait than a run should sit through."""
+    """The endpoint's `Retry-After` is too long to wait for."""
 
     code = "rate_limited"
     ends_run = True

@@ -17,13 +17,13 @@ class SandboxSettings(_Section):
     backend: str = "auto"
     """One of `BACKENDS`, or a `Sandbox` of the user's: `module:Class`, or the class itself."""
     engine: Literal["auto", "podman", "docker"] = "auto"
-    """What runs images. By default podman, if it is installed."""
+    """The container engine. By default podman, if it is installed."""
     python: str | None = None
     """The interpreter for model-written code. By default, the one that runs qitos."""
     timeout: float = Field(default=60, gt=0)
-    """Seconds for one program that asks for no time of its own."""
+    """Seconds for one program, unless the model asks for another timeout."""
     max_timeout: float = Field(default=600, gt=0)
-    """The most that a model may ask for, unless `timeout` is more."""
+    """The longest timeout that a model may ask for, unless `timeout` is longer."""
     check_timeout: float = Field(default=600, gt=0)
     """Seconds for the user's check. Where only `timeout` is set, the same as that."""
     setup_timeout: float = Field(default=1800, gt=0)
@@ -61,7 +61,7 @@ class SandboxSettings(_Section):
 
 class WebSettings(_Section):
     allow: tuple[str, ...] = ()
-    """Private hosts, addresses or networks that may be fetched all the same."""
+    """Private hosts, addresses or networks that the web tools may reach."""
     search: Literal["searxng", "brave", "tavily"] | None = None
     search_url: str | None = None
     search_key_env: str | None = None

@@ -12,8 +12,8 @@ _BRACE_OR_STRING = re.compile(
     r"""[{}]|"(?:[^"\\]++|\\.)*+"?|(?<=[{\[,:])\s*+'(?:[^'\\]++|\\.)*+'?""", re.S
 )
 _FENCE_OPENER = re.compile(r"```\w*\s*\Z")
-_MAX_MENDED_CHARACTERS = 32_000
-"""Mending is slow, and not linear, on long text."""
+_MAX_REPAIRED_CHARACTERS = 32_000
+"""`json_repair` takes more than linear time, so longer text is not repaired."""
 
 
 def parse_json_object(text: str) -> dict[str, Any]:
@@ -45,14 +45,14 @@ def _load_object(source: str) -> dict[str, Any]:
     try:
         loaded = json.loads(source, strict=False)
     except (ValueError, RecursionError) as error:
-        loaded = _mended(source)
+        loaded = _repaired(source)
         if not loaded or not isinstance(loaded, dict):
             raise MalformedReply(f"The reply is not valid JSON: {error}.") from None
     return dict(loaded)
 
 
-def _mended(source: str) -> Any:
-    if len(source) > _MAX_MENDED_CHARACTERS:
+def _repaired(source: str) -> Any:
+    if len(source) > _MAX_REPAIRED_CHARACTERS:
         return None
     import json_repair
 

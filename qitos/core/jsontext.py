@@ -1,4 +1,4 @@
-"""JSON for what every call stores and sends. The standard library takes four times as long."""
+"""Fast JSON for journal entries and jobs. The standard library takes four times as long."""
 
 import json
 from typing import Any

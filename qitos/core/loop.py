@@ -37,7 +37,7 @@ class BackgroundLoop:
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(_DaemonThreads())
         self._steps: deque[Callable[[], object]] = deque()
-        self._roused = False
+        self._wake_pending = False
         self.thread = threading.Thread(
             target=self._serve, args=(keep_alive,), name=name, daemon=True
         )
@@ -46,20 +46,20 @@ class BackgroundLoop:
     def _serve(self, keep_alive: object) -> None:
         # Python does not unwind a daemon thread, so this frame's references outlive it.
         while True:
-            # asyncio lets these out of a task, after giving them to whoever waits for it.
+            # A task's SystemExit reaches its waiter, but also stops the loop. Keep the loop going.
             with suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
                 return
 
     def _soon(self, step: Callable[[], object]) -> None:
-        """Waking the loop takes a system call, which all who come before it has woken share."""
+        """Queue `step`. Waking the loop is a system call, so skip it if one is already pending."""
         self._steps.append(step)
-        if not self._roused or self._loop.is_closed():  # A closed loop raises.
-            self._roused = True
+        if not self._wake_pending or self._loop.is_closed():  # A closed loop raises.
+            self._wake_pending = True
             self._loop.call_soon_threadsafe(self._take_steps)
 
     def _take_steps(self) -> None:
-        self._roused = False
+        self._wake_pending = False
         while self._steps:
             self._steps.popleft()()
 
@@ -78,7 +78,7 @@ class BackgroundLoop:
             task.add_done_callback(lambda _: unfinished.release())
 
         def abort() -> None:
-            self._roused = False  # Ctrl-C may have come between setting it and waking the loop.
+            self._wake_pending = False  # Ctrl-C may have come after it was set, before the wake.
             self._soon(lambda: task and task.cancel())
 
         try:

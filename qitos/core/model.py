@@ -42,7 +42,7 @@ class ModelSpec(BaseModel):
     timeout: float = Field(default=600, gt=0)
     """Seconds for one whole request."""
     retry_for: float = Field(default=120, ge=0)
-    """Seconds of passing faults (no connection, 5xx, 429) after which a call gives up."""
+    """Seconds of transient faults (no connection, 5xx, 429) after which a call gives up."""
     context_window: int | None = Field(default=None, gt=0)
     stream: bool = False
     native_tools: bool = False
@@ -77,7 +77,7 @@ class ModelRequest:
     tools: list[dict[str, Any]] | None = None
     """Native tool definitions, in OpenAI's shape."""
     temperature: float | None = None
-    """Beats the model's own setting."""
+    """Overrides the model's own setting."""
     stop: tuple[str, ...] = ()
     request_id: str = ""
     """The same on every retry and after a crash. Sent as `X-Client-Request-Id`."""
@@ -101,7 +101,7 @@ class Gate(Protocol):
     """Admits requests to one endpoint within `max_in_flight`, `rpm` and `tpm`."""
 
     def acquire(self, tokens: int, cancel: CancelToken) -> str:
-        """Wait until a request of about `tokens` may go, and return its pass."""
+        """Wait until a request of about `tokens` may go, and return its ticket for `release`."""
 
     def release(self, ticket: str, extra_tokens: int, back_off: float | None = None) -> None:
         """End a request that used `extra_tokens` more than it announced (or fewer).
@@ -113,7 +113,7 @@ class Gate(Protocol):
 
 @dataclass(frozen=True)
 class CallControl:
-    """The run's hold on one model call."""
+    """How a run cancels, rate-limits and observes one model call."""
 
     cancel: CancelToken = field(default_factory=CancelToken)
     gate: Gate | None = None
@@ -122,8 +122,8 @@ class CallControl:
     """Called before each request, after any waiting. Raises if it must not be sent."""
     report: Callable[[str, str], None] = lambda kind, message: None
     """Records a `retry` or a `warning` in the run."""
-    patient: bool = False
-    """Wait for an endpoint that is away or throttling, however long it takes."""
+    bulk: bool = False
+    """Retry without a time limit while the endpoint is down or throttling."""
 
 
 class Model(ABC):

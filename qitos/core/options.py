@@ -21,7 +21,7 @@ class Sizes(BaseModel):
     check: int = Field(default=4000, ge=200)
     """Of what a check says of the untouched files."""
     evidence: int = Field(default=8000, ge=200)
-    """Of the last output that joins the coder's report, which is often its diff."""
+    """Of the coder's last output, often a diff, which is appended to its report."""
 
 
 _SMALL_SIZES = Sizes(page=4000, result=16_000, tree=1000, files=16_000, check=1000, evidence=2000)

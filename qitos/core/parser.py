@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from qitos.core.decision import Action, Decision
 from qitos.core.json_reply import parse_json_object
@@ -21,7 +21,7 @@ _LABEL_PATTERN = (
 )
 _LABEL_HERE = re.compile(rf"[\s`]*+{_LABEL_PATTERN}", re.I)
 _LABEL_OR_CODE = re.compile(
-    # A code block is passed over, unless it wraps the reply: its `action: str` is no label.
+    # Skip a code block unless it wraps the whole reply: `action: str` in code is not a label.
     r"^```\w++\s++(?!thought|action|final answer)(?s:.*?)(?:```|\Z)"
     rf"|(?:^[ \t>#`]*+(?:[-*][ ]|\d{{1,3}}[.)][ ])?|(?<=[.!?])[ \t]++){_LABEL_PATTERN}",
     re.I | re.M,
@@ -60,15 +60,19 @@ _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _MAX_DEPTH = 50
 
 
+class Parser(Protocol):
+    def parse(self, text: str) -> Decision[Any]: ...
+
+
 class ReActTextParser:
     """Reads `Thought:`, `Action: tool(arg=value)` and `Final Answer:`, as models write them."""
 
     def parse(self, text: str) -> Decision[Action]:
         """Never raises: a call that cannot be read becomes an action with an `error`."""
-        return _Reply(without_thinking(text)).decision()
+        return _ReActReader(without_thinking(text)).decision()
 
 
-class _Unreadable(Exception):
+class _BadCall(Exception):
     """Says what is wrong with a call, in words for the model."""
 
 
@@ -93,9 +97,9 @@ class _Cursor:
             self.at += len(mark)
         return found
 
-    def expected(self, what: str) -> _Unreadable:
+    def expected(self, what: str) -> _BadCall:
         rest = self.text[self.at : self.at + 30]
-        return _Unreadable(f"expected {what} at {repr(rest) if rest else 'the end'}")
+        return _BadCall(f"expected {what} at {repr(rest) if rest else 'the end'}")
 
     def items(self, closer: str) -> Iterator[None]:
         """Stop at each item of a comma-separated list, for the caller to read it."""
@@ -127,7 +131,7 @@ class _Cursor:
 
     def value(self, depth: int = 0) -> Any:
         if depth > _MAX_DEPTH:
-            raise _Unreadable("it is nested too deeply")
+            raise _BadCall("it is nested too deeply")
         if self.take_mark("{"):
             return {self._key(): self.value(depth + 1) for _ in self.items("}")}
         for opener, closer in ("[]", "()"):
@@ -153,7 +157,7 @@ class _Cursor:
     def _string(self, quote: re.Match[str]) -> str:
         body = self.take(_STRING_BODY[quote[2]])
         if not body:
-            raise _Unreadable(f"a string has no closing {quote[2]}")
+            raise _BadCall(f"a string has no closing {quote[2]}")
         return _decoded(body[1], raw=bool(quote[1]))
 
 
@@ -176,7 +180,7 @@ def _scalar(word: str) -> Any:
     return _CONSTANTS.get(word.lower(), word)
 
 
-class _Reply(_Cursor):
+class _ReActReader(_Cursor):
     """One pass over a reply, from label to label."""
 
     def __init__(self, text: str) -> None:
@@ -227,7 +231,7 @@ class _Reply(_Cursor):
         return self.text[start : self.at].strip()
 
     def _answer(self, label: re.Match[str]) -> str:
-        """All that is left, less the end of a fence or of bold type opened before it."""
+        """The rest of the reply, without the closer of a fence or bold opened before the label."""
         answer = self.text[self.at :].strip()
         if self.text.count("```", 0, self.at) % 2 and answer.count("```") % 2:
             answer = answer.removesuffix("```").rstrip()
@@ -255,7 +259,7 @@ class _Reply(_Cursor):
             while self.take(_ANOTHER_CALL):
                 action = Action("unknown")
                 self.actions.append(self._call(action))
-        except _Unreadable as problem:
+        except _BadCall as problem:
             error = (
                 f"Could not read the action: {problem}. After Action:, write the tool's name and "
                 "its arguments in parentheses, with all text in quotes."
@@ -308,7 +312,7 @@ class _Reply(_Cursor):
             _give(action, self.value())
             return
         if self.sees('"', "'"):
-            with suppress(_Unreadable):
+            with suppress(_BadCall):
                 quoted = self.value()
                 if self.take(_END_OF_LINE):
                     _give(action, quoted)
@@ -334,7 +338,7 @@ def _give_text(action: Action, text: str) -> None:
         text = text.partition("\n")[2] or text
     text = text.strip("`").strip()
     if re.match(r"\w+=", text):
-        with suppress(_Unreadable):
+        with suppress(_BadCall):
             cursor, keywords = _Cursor(f"{text})"), Action(action.name)
             cursor.arguments(keywords)
             if cursor.at == len(cursor.text) and not keywords.positional:
@@ -345,7 +349,7 @@ def _give_text(action: Action, text: str) -> None:
         with suppress(ValueError, RecursionError):
             value = json.loads(text)
     if text:
-        # "3.10" may be a version, so a number is one only if nothing is lost.
+        # "3.10" may be a version, so keep the text if converting it would lose digits.
         _give(action, text if isinstance(value, float) and str(value) != text else value)
 
 
@@ -355,7 +359,7 @@ def _from_json(call: Any) -> Action:
     fields = dict(call) if isinstance(call, dict) else {}
     name_key = next((key for key in _NAME_KEYS if isinstance(fields.get(key), str)), None)
     if name_key is None:
-        raise _Unreadable("it names no tool")
+        raise _BadCall("it names no tool")
     action = Action(fields.pop(name_key))
     given = next((fields[key] for key in _INPUT_KEYS if key in fields), fields)
     if isinstance(given, str) and given.startswith("{"):

@@ -1,7 +1,7 @@
 """Prompts, kept in a YAML file of Jinja templates beside the code that uses them.
 
-A profile's own are in `prompts.<profile>.yaml` next to it. Users know a prompt by its folder and
-name, such as `magentic_one.plan`.
+A profile's versions are in `prompts.<profile>.yaml` next to it. Users know a prompt by its folder
+and name, such as `magentic_one.plan`.
 """
 
 import difflib
@@ -39,7 +39,7 @@ def _built_in(path: Path, profile: str, name: str) -> jinja2.Template:
 
 @lru_cache(maxsize=256)
 def _override(source: str) -> jinja2.Template:
-    """It reaches workers through the queue, so it must not be able to run code there."""
+    """A user's template reaches workers through the queue, so render it in Jinja's sandbox."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     return ImmutableSandboxedEnvironment(**_SYNTAX).from_string(source)

@@ -17,7 +17,7 @@ _SAMPLE_TEXTS = {"date": "2025-01-31", "date-time": "2025-01-31T09:00:00", "time
 _MAX_DEPTH = 8
 
 _Trail = tuple[str, ...]
-"""The references that lead to a schema, with "" for a step that had none. It ends recursion."""
+"""The `$ref`s followed so far, with "" for a level without one. Used to stop endless recursion."""
 
 
 def identifiers(names: Iterable[str], flags: int = re.ASCII) -> dict[str, str]:
@@ -32,7 +32,7 @@ def identifiers(names: Iterable[str], flags: int = re.ASCII) -> dict[str, str]:
 
 
 def _object(value: Any) -> dict[str, Any]:
-    """A schema may also be `true`, which says nothing."""
+    """A schema may also be `true`, which allows anything, like `{}`."""
     return value if isinstance(value, dict) else {}
 
 
@@ -80,7 +80,7 @@ class Parameters:
         return list(dict.fromkeys(note for notes in found for note in notes))
 
     def bind(self, action: Action) -> dict[str, Any]:
-        """The arguments under the schema's names. Their values are not judged here."""
+        """The arguments under the schema's names. Their values are not validated here."""
         given = {self._names.get(word, word): value for word, value in action.args.items()}
         unnamed = [name for name in self._properties if name not in given]
         if len(action.positional) > len(unnamed):
@@ -106,7 +106,7 @@ class Parameters:
         return value
 
     def _choices(self, schema: Any, trail: _Trail = ()) -> Iterator[tuple[dict[str, Any], _Trail]]:
-        """The plain schemas that `schema` allows, past its references and unions."""
+        """The alternatives that `schema` allows, with references resolved and unions expanded."""
         schema = _object(schema)
         reference, kind = str(schema.get("$ref", "")), schema.get("type")
         union = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")

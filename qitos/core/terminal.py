@@ -1,4 +1,4 @@
-"""Keeps the text of models and tools from driving a terminal."""
+"""Escapes control characters, so that model and tool output cannot control a terminal."""
 
 import logging
 import re
@@ -25,7 +25,7 @@ class _Stderr(logging.Handler):
 
 
 def log_to_stderr(pattern: str = "%(message)s") -> None:
-    """For programs. As a library, qitos prints nothing."""
+    """For our commands only. As a library, qitos prints nothing."""
     handler = _Stderr()
     handler.setFormatter(logging.Formatter(pattern, "%Y-%m-%d %H:%M:%S"))
     logger = logging.getLogger("qitos")

@@ -17,7 +17,7 @@ from qitos.engine.active import active_runtime
 
 
 def explain(error: ValidationError) -> str:
-    """Pydantic's findings on one line, without the input, which may be long or secret."""
+    """Pydantic's errors on one line, without the input, which may be long or secret."""
     return "; ".join(
         ": ".join(filter(None, [".".join(map(str, found["loc"])), found["msg"]]))
         for found in error.errors()

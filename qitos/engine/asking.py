@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import MalformedReply, TruncatedReply
@@ -13,6 +13,7 @@ from qitos.core.model import CallControl, Gate, Message, Model, ModelRequest, Re
 from qitos.core.prompts import Prompts
 from qitos.core.text import plain_answer, shorten
 from qitos.core.usage import Usage
+from qitos.engine import events, keys
 from qitos.engine.active import activated
 from qitos.engine.journal import Entry, fingerprint
 from qitos.engine.scope import Scope
@@ -27,7 +28,7 @@ def ask_until(
     """Return what `read` makes of a reply. It raises `MalformedReply` to have one asked again."""
     path, asked = scope.next_path(), request
     for attempt in count(1):
-        key, reply, replayed = _call(scope, f"{path}.{attempt}", model, asked)
+        key, reply, replayed = _call(scope, keys.child(path, attempt), model, asked)
         try:
             if reply.truncated:
                 raise TruncatedReply(
@@ -44,8 +45,8 @@ def ask_until(
             advice = PROMPTS.render("malformed", problem=error)
         except TruncatedReply as error:
             failure, advice = error, PROMPTS.render("truncated")
-        # Replayed tries that nobody went past are what ended the run: a resume gets new ones.
-        gave_up = f"{key}-gave-up"
+        # If these tries are replayed and no failure was journaled, they ended the run: try anew.
+        gave_up = keys.for_giving_up(key)
         if attempt % attempts == 0 and (not replayed or scope.session.journal.get(gave_up)):
             scope.defer_failure(gave_up, failure)
             raise failure
@@ -58,7 +59,7 @@ def ask_until(
 
 
 class _LingeringGate:
-    """Keeps an answered request's place, so that the next one's budget check counts its cost."""
+    """Holds a request's slot until its cost is journaled, for the next request's budget check."""
 
     def __init__(self, gate: Gate, kept: ExitStack) -> None:
         self._gate, self._kept = gate, kept
@@ -81,36 +82,36 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
     key = scope.key_for(path, f"call {request.role}", fingerprint(given))
 
     def report(kind: str, message: str) -> None:
-        # Every retry is an event of its own; a warning is given once in a run.
-        name = f"{path}#retry-{time.time_ns()}" if kind == "retry" else f"#{fingerprint(message)}"
-        session.journal.note(Entry(name, kind, {"role": request.role, "message": message}))
+        if kind == events.Retried.kind:
+            retried = events.Retried(role=request.role, message=message)
+            session.journal.note(Entry.of(keys.for_event(path, kind, time.time_ns()), retried))
+        else:
+            scope.warn_once(events.Warned(role=request.role, message=message))
 
     def before_send() -> None:
         scope.look_again(key)
         session.check_budget()
 
-    def perform() -> dict[str, Any]:
+    def perform() -> events.Call:
         session.check_budget()
         request_id = f"{session.nonce}-{fingerprint(key)}"
         gate = session.gate_for(model.spec) if model.spec else None
         if gate and session.budget.limits_spending:
             gate = _LingeringGate(gate, until_journaled)
-        control = CallControl(session.cancel, gate, before_send, report, session.patient)
+        control = CallControl(session.cancel, gate, before_send, report, session.bulk)
         with activated(None):  # An llm that wraps another must not journal that call again.
             reply = model.complete(replace(request, request_id=request_id), control)
-        return {
-            "role": request.role,
-            "model": model.spec.model if model.spec else None,
-            "request_id": request_id,
-            "messages": request.messages,
-            "text": reply.text,
-            "truncated": reply.truncated,
-            "tool_calls": reply.tool_calls,
-            "usage": vars(reply.usage),
-        }
+        return events.Call(
+            role=request.role,
+            model=model.spec.model if model.spec else None,
+            request_id=request_id,
+            messages=request.messages,
+            text=reply.text,
+            truncated=reply.truncated,
+            tool_calls=reply.tool_calls,
+            usage=vars(reply.usage),
+        )
 
     with ExitStack() as until_journaled:
-        entry, replayed = scope.once(key, "call", perform)
-    data = entry.data
-    reply = Reply(data["text"], Usage(**data["usage"]), data["truncated"], data["tool_calls"])
-    return key, reply, replayed
+        call, replayed = scope.once(key, perform)
+    return key, Reply(call.text, Usage(**call.usage), call.truncated, call.tool_calls), replayed

@@ -6,15 +6,19 @@ import os
 import sys
 from collections.abc import Iterable
 from functools import partial
+from itertools import count
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from qitos.core.agent import AgentModule, is_agent
 from qitos.core.errors import JobRefused, QitosError, UsageError
+from qitos.core.named import NamedAgent, is_agent
 from qitos.core.tool import Tool
 from qitos.engine.critic import Critic
 from qitos.engine.jobs import JobKind
+
+_NAMESAKE = ", number "
+_RENAME = "Give each a name of its own, as in @job(name=...) or @tool(name=...)."
 
 
 def module_of(code: Any) -> str:
@@ -82,27 +86,65 @@ def offered_by(module: ModuleType) -> list[Any]:
         *(
             code
             for code in own
-            if not inspect.isclass(code) or issubclass(code, AgentModule | Critic)
+            if not inspect.isclass(code) or issubclass(code, NamedAgent | Critic)
         ),
-        *(code for code in public if isinstance(code, Tool | AgentModule)),
+        *(code for code in public if isinstance(code, Tool | NamedAgent)),
     ]
+
+
+def _parts(code: Any) -> list[Any]:
+    """What decides a function's behaviour: a factory's products share only their bytecode."""
+    function = getattr(code, "function", code)
+    if inspect.ismethod(function):
+        return [function.__func__, function.__self__]
+    if not inspect.isfunction(function):
+        return [function]
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    try:
+        captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:  # It captures a variable that has no value yet.
+        return [function]
+    return [function.__code__, *defaults, *captured]
+
+
+def _clash(known: Any, code: Any) -> bool:
+    """Whether two job kinds or tools of one name would do different things."""
+    if known is code or not isinstance(code, JobKind | Tool):
+        return False
+    return list(map(id, _parts(known))) != list(map(id, _parts(code)))
 
 
 class Catalog:
     def __init__(self, apps: Iterable[Any] = (), parent: "Catalog | None" = None) -> None:
         self._code: dict[str, Any] = dict(parent._code) if parent else {}
+        self._own: dict[str, Any] = {}
+        """What was added here. It may replace the parent's code, but must not clash with itself."""
         for app in apps:
             found = load(app) if isinstance(app, str) else app
             for code in offered_by(found) if isinstance(found, ModuleType) else [found]:
                 self.add(code)
 
     def add(self, code: Any) -> str:
+        """Offer `code` to every run. Other processes know it only by name, so that is unique."""
         name = reference(code)
+        if _clash(self._own.setdefault(name, code), code):
+            raise UsageError(f"Two different jobs or tools are named {name!r}. {_RENAME}")
+        self._code[name] = code
+        return name
+
+    def share(self, code: Any) -> str:
+        """Add what a run uses. A name that is taken gets a number, valid only in this process."""
+        name, numbers = reference(code), count(2)
+        while _clash(self._own.setdefault(name, code), code):
+            name = f"{reference(code)}{_NAMESAKE}{next(numbers)}"
         self._code[name] = code
         return name
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._code:
+            first, numbered, _ = name.partition(_NAMESAKE)
+            if numbered:
+                raise JobRefused(f"Two different jobs or tools are named {first!r}. {_RENAME}")
             raise JobRefused(
                 f"{name!r} is not registered in this process. Start it with --app and the "
                 "module that defines it."

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from qitos.core.agent import Parser
 from qitos.core.decision import Action, Decision
 from qitos.core.errors import MalformedReply
 from qitos.core.history import History, HistoryPolicy
 from qitos.core.model import Message, ModelRequest, Reply
-from qitos.core.parser import ReActTextParser
+from qitos.core.parser import Parser, ReActTextParser
 from qitos.core.text import as_text, shorten, without_thinking
 from qitos.core.tool import ToolRegistry
 from qitos.engine.active import active_options
@@ -144,7 +143,7 @@ class Conversation:
         return [*earlier, *map(_user, filter(None, [text, patch]))]
 
     def add(self, instruction: str) -> None:
-        """Say this in the next turn, unless that is the first, whose task holds it."""
+        """Add this to the next turn. The first turn skips it: the task already includes it."""
         if self._begun:
             self._observed = "\n\n".join(filter(None, [self._observed, instruction]))
 

@@ -16,7 +16,7 @@ from qitos.core.prompts import check_overrides
 from qitos.core.state import StateSchema
 from qitos.core.tool import ToolRegistry
 from qitos.core.usage import Usage
-from qitos.engine import hooks
+from qitos.engine import events, hooks
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.conversation import Conversation, next_decision
 from qitos.engine.critic import Critic
@@ -172,7 +172,7 @@ class _Run(Generic[StateT]):
             self.runtime.confirm_failures()  # The run went past these, though no call followed.
             return ending
         except TruncatedReply as error:
-            self.runtime.emit("warning", message=str(error))
+            self.runtime.warn(str(error))
             return self._end("truncated", complete=False, fallback=error.details["text"] or None)
         except BudgetExceeded as error:
             if self.runtime.path:
@@ -186,7 +186,7 @@ class _Run(Generic[StateT]):
         if to.step == max(self.handovers):
             self.runtime.session = self.session
         self.runtime.models = to.models.overlaid(self.agent.llm, self.agent.roles)
-        # Where the two agents would begin differently, the state holds a parameter that changed.
+        # A field that differs between the two agents' initial states is a changed parameter.
         beginnings: list[Any] = []
         for agent in (old, self.agent):
             with activated(self.runtime.inner("0.0")):
@@ -279,7 +279,7 @@ class _Run(Generic[StateT]):
         branches = [result.files for result in results if not result.error]
         self.runtime.files, conflicts = self.runtime.files.merged(branches)
         for conflict in conflicts:
-            self.runtime.emit("warning", message=str(conflict))
+            self.runtime.warn(str(conflict))
         return [result.outcome for result in results], [str(one) for one in conflicts]
 
     def _judge(self, decision: Decision[Any], results: list[Any]) -> CriticResult | None:
@@ -301,13 +301,10 @@ class _Run(Generic[StateT]):
         self._remember("answer", decision.final_answer)
         self.records.append(StepRecord(len(self.records) + 1, decision, results, verdict))
         hooks.mirror(self.state, current_step=len(self.records))
-        judged = verdict and {
-            "action": verdict.action,
-            "score": verdict.score,
-            "reason": verdict.reason,
-        }
-        step = {"step": len(self.records), "mode": decision.mode, "verdict": judged}
-        self.runtime.emit("step", **step, calls=self.runtime.calls)
+        shown = ("action", "score", "reason")
+        judged = {name: getattr(verdict, name) for name in shown} if verdict else None
+        step, calls = len(self.records), self.runtime.calls
+        self.runtime.note(events.Step(step=step, mode=decision.mode, verdict=judged, calls=calls))
 
     def _remember(self, role: str, content: Any) -> None:
         if self.agent.memory is not None and content is not None:

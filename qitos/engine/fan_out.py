@@ -4,13 +4,14 @@ import queue
 from collections.abc import Sequence
 
 from qitos.core.errors import QitosError
+from qitos.engine import events, keys
 from qitos.engine.jobs import JobResult
 from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.scope import Scope
 from qitos.engine.session import Dispatcher, Ticket
 from qitos.engine.workspace import Workspace
 
-Outcome = Entry | BaseException
+Outcome = events.JournalEvent | QitosError
 
 
 class _Collector:
@@ -19,11 +20,11 @@ class _Collector:
         self.tickets = list({ticket.key: ticket for ticket in tickets}.values())  # Reused jobs.
         journal = scope.session.journal
         self.outcomes: dict[str, Outcome] = {
-            ticket.key: entry for ticket in tickets if (entry := journal.get(ticket.key))
+            ticket.key: entry.event for ticket in tickets if (entry := journal.get(ticket.key))
         }
 
     def succeeded(self) -> int:
-        return sum(isinstance(one, Entry) and one.kind == "job" for one in self.outcomes.values())
+        return sum(isinstance(one, events.JobDone) for one in self.outcomes.values())
 
     def collect(self, local: Dispatcher, quorum: int | None) -> None:
         session = self.scope.session
@@ -32,7 +33,9 @@ class _Collector:
         if not missing or self.succeeded() >= enough:
             return
         session.cancel.check()
-        arrived: queue.SimpleQueue[tuple[Ticket, Outcome] | None] = queue.SimpleQueue()
+        arrived: queue.SimpleQueue[tuple[Ticket, Entry | BaseException] | None] = (
+            queue.SimpleQueue()
+        )
         for dispatcher in {local, session.dispatcher or local}:
             batch = [
                 ticket
@@ -45,11 +48,13 @@ class _Collector:
             while len(self.outcomes) < len(self.tickets) and self.succeeded() < enough:
                 if (item := arrived.get()) is None:
                     session.cancel.check()
-                elif isinstance(item[1], Entry | QitosError):
+                elif isinstance(item[1], Entry):
+                    self.outcomes.setdefault(item[0].key, item[1].event)
+                elif isinstance(item[1], QitosError):
                     self.outcomes.setdefault(item[0].key, item[1])
                 else:
                     raise item[1]
-        # Only now, so that the calls which the other jobs had under way are not wasted.
+        # Raise only after the other jobs have ended, so that their open calls are not wasted.
         for ticket in self.tickets:
             outcome = self.outcomes.get(ticket.key)
             if isinstance(outcome, QitosError) and outcome.ends_run:
@@ -58,11 +63,11 @@ class _Collector:
     def result(self, ticket: Ticket) -> JobResult:
         journal = self.scope.session.journal
         outcome = self.outcomes[ticket.key]
-        if isinstance(outcome, Entry) and outcome.kind == "job":
-            value = jsonable(outcome.data["value"])  # A copy, safe to change.
-            return JobResult(value, Workspace(journal, outcome.data["files"]))
+        if isinstance(outcome, events.JobDone):
+            value = jsonable(outcome.value)  # A copy, so that the caller cannot change the journal.
+            return JobResult(value, Workspace(journal, outcome.files))
         error = (
-            QitosError.from_json(outcome.data["error"]) if isinstance(outcome, Entry) else outcome
+            QitosError.from_json(outcome.error) if isinstance(outcome, events.Failed) else outcome
         )
         assert isinstance(error, QitosError)
         return JobResult(None, Workspace(journal, ticket.files), error)
@@ -80,7 +85,7 @@ def gather_results(
     journal = scope.session.journal
     collector = _Collector(scope, tickets)
     # Timing decides who makes a quorum, so the journal must remember it.
-    quorum_key = f"{path}#{fingerprint([quorum, [ticket.key for ticket in tickets]])}"
+    quorum_key = keys.for_result(path, fingerprint([quorum, [ticket.key for ticket in tickets]]))
     decided = journal.get(quorum_key) if quorum else None
     if decided is None:
         try:
@@ -93,14 +98,13 @@ def gather_results(
             arrived = {t.key: collector.result(t) for t in tickets if t.key in collector.outcomes}
             made = [key for key, result in arrived.items() if not result.error]
             failed = {key: one.error.to_json() for key, one in arrived.items() if one.error}
-            decided = journal.put(Entry(quorum_key, "quorum", {"keys": made, "failed": failed}))
-    if decided is not None:
+            decided = journal.put(Entry.of(quorum_key, events.Quorum(keys=made, failed=failed)))
+    if decided and isinstance(decision := decided.event, events.Quorum):
         late = LeftBehind("The quorum was made without this job.")
-        collector.outcomes = {
-            ticket.key: (ticket.key in decided.data["keys"] and journal.get(ticket.key)) or late
-            for ticket in tickets
-        }
-        for key, described in decided.data["failed"].items():
+        for ticket in tickets:
+            entry = journal.get(ticket.key) if ticket.key in decision.keys else None
+            collector.outcomes[ticket.key] = entry.event if entry else late
+        for key, described in decision.failed.items():
             collector.outcomes[key] = QitosError.from_json(described)
     else:
         for key, outcome in collector.outcomes.items():

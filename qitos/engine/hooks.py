@@ -7,7 +7,7 @@ from typing import Any
 
 from qitos.core.errors import UsageError
 
-# Each hook's parameters in their first form, which is also how unknown names are read.
+# Each hook's usual parameters. One with an unknown name is filled by its position here.
 _FORMS = {
     "build_system_prompt": ("state", "task"),
     "prepare": ("state", "observation"),

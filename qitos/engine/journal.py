@@ -10,24 +10,14 @@ from typing import Any, Protocol
 
 from pydantic_core import to_jsonable_python
 
-from qitos.core import jsontext
-from qitos.core.errors import UsageError
+from qitos.core import formats, jsontext
 from qitos.core.usage import Usage
-
-FORMAT_VERSION = 2
-"""Of run records, journals and jobs. Version 2 adds a run's options and its standing calls, which
-are empty for version 1."""
+from qitos.engine import events, keys
 
 _SCALARS = {str, float, bool, type(None)}
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
-
-
-def check_version(version: object, what: str, newest: int = FORMAT_VERSION) -> None:
-    if version not in range(1, newest + 1):
-        raise UsageError(
-            f"{what} has format version {version}, and this qitos reads up to version "
-            f"{newest}. Upgrade qitos."
-        )
+# An entry of version 1 carries no version, so drivers of qitos 0.1 can read what workers write.
+_VERSION = {"version": formats.JOURNAL.version} if formats.JOURNAL.version > 1 else {}
 
 
 def jsonable(value: Any) -> Any:
@@ -65,35 +55,48 @@ def fingerprint(value: Any) -> str:
 @dataclass(frozen=True)
 class Entry:
     key: str
-    """`<path>#<hash of the input>`. A path is its parent's plus a counter, such as `4.0.2`."""
     kind: str
     data: dict[str, Any]
     at: float = field(default_factory=time.time)
 
+    @staticmethod
+    def of(key: str, event: events.JournalEvent) -> "Entry":
+        return Entry(key, event.kind, vars(event))
+
+    @property
+    def event(self) -> events.JournalEvent:
+        kept = vars(self)  # Not a `cached_property`, whose one lock all threads would queue for.
+        if "_event" not in kept:
+            kept["_event"] = events.read(self.kind, self.data)
+        event: events.JournalEvent = kept["_event"]
+        return event
+
     @property
     def path(self) -> str:
-        return self.key.partition("#")[0]
+        return keys.path_of(self.key)
 
     @property
     def usage(self) -> Usage | None:
         """What this run paid. A fork pays nothing for the calls of its parent."""
-        paid = self.kind == "call" and not self.data.get("inherited")
-        return Usage(**self.data["usage"]) if paid else None
+        call = self.event
+        return Usage(**call.usage) if isinstance(call, events.Call) and not call.inherited else None
 
     @property
     def encoded(self) -> str:
-        # Not a `cached_property`, whose one lock all threads would queue for on Python 3.11.
         kept = vars(self)
         if "_encoded" not in kept:
             fields = {"key": self.key, "kind": self.kind, "at": self.at, "data": self.data}
-            kept["_encoded"] = jsontext.dumps(fields)
+            kept["_encoded"] = jsontext.dumps(fields | _VERSION)
         return str(kept["_encoded"])
 
     @staticmethod
     def decode(encoded: str | bytes) -> "Entry":
         text = encoded if isinstance(encoded, str) else encoded.decode()
-        entry = Entry(**jsontext.loads(text))
-        vars(entry)["_encoded"] = text
+        stored = jsontext.loads(text)
+        version = stored.pop("version", 1)
+        entry = Entry(**formats.JOURNAL.upgrade(stored, version, "A journal entry"))
+        if version == formats.JOURNAL.version:
+            vars(entry)["_encoded"] = text
         return entry
 
 
@@ -109,10 +112,10 @@ class Journal(Blobs, Protocol):
     def get(self, key: str) -> Entry | None: ...
 
     def put(self, entry: Entry) -> Entry:
-        """Store `entry` unless its key is taken, and return the one that stands."""
+        """Store `entry` unless its key is taken. Return whichever is stored under the key."""
 
     def note(self, entry: Entry) -> None:
-        """The same for an entry that only informs, without waiting for the outcome."""
+        """Like `put`, without waiting. For entries that no replay depends on."""
 
     def spent(self) -> Usage: ...
 

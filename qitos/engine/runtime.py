@@ -30,6 +30,7 @@ from qitos.core.model import Message, Model, ModelRequest, Reply
 from qitos.core.options import RunOptions
 from qitos.core.text import plain_answer
 from qitos.core.tool import ToolRegistry, explain
+from qitos.engine import events, keys
 from qitos.engine.active import activated as activated
 from qitos.engine.active import active_runtime as active_runtime
 from qitos.engine.asking import ask_until
@@ -43,6 +44,7 @@ from qitos.engine.standing import Standing, below
 from qitos.engine.workspace import Workspace
 
 T = TypeVar("T")
+NestedT = TypeVar("NestedT", events.Tool, events.Record)
 SchemaT = TypeVar("SchemaT", bound=BaseModel)
 
 _json_schema = cache(lambda schema: schema.model_json_schema())
@@ -85,7 +87,7 @@ class Runtime(Scope):
     def aside(self) -> "Runtime":
         """For preparations. They are numbered apart, so adding one moves no other call's place."""
         if self._aside is None:
-            self._aside = self.inner(self.path_of(0))
+            self._aside = self.inner(keys.child(self.path, 0))
             self._aside._reusable = self._reusable
         self._aside.files = self.files
         return self._aside
@@ -160,10 +162,10 @@ class Runtime(Scope):
                 return {"failure": f"{type(error).__name__}: {error}"}
 
         try:
-            data = self._nested("tool", {"name": action.name, "call": str(action)}, invoke)
+            done = self._nested(events.Tool, {"name": action.name, "call": str(action)}, invoke)
         except TooLarge as error:
             return Failure(str(error))
-        return Failure(data["failure"]) if "failure" in data else data["value"]
+        return jsonable(done.value) if done.failure is None else Failure(done.failure)
 
     def record(self, name: str, function: Callable[[], Any], given: Any = None) -> Any:
         """Journal anything else that a replay must not repeat, such as the time or a lookup.
@@ -171,19 +173,20 @@ class Runtime(Scope):
         `function` runs again only if `given`, its input, or the files have changed.
         """
         described = {"name": name, "given": fingerprint(jsonable(given))}
-        return self._nested("record", described, lambda: {"value": jsonable(function())})["value"]
+        done = self._nested(events.Record, described, lambda: {"value": jsonable(function())})
+        return jsonable(done.value)  # A copy, so that the caller cannot change the journal.
 
     def _nested(
-        self, kind: str, described: dict[str, Any], perform: Callable[[], dict[str, Any]]
-    ) -> dict[str, Any]:
+        self, event: type[NestedT], described: dict[str, Any], perform: Callable[[], dict[str, Any]]
+    ) -> NestedT:
         path = self.next_path()
         inner = self.inner(path)
         given = fingerprint([described, self.files.digest])
-        key = self.key_for(path, f"{kind} {described['name']}", given)
-        entry, _ = self.once(key, kind, lambda: described | inner.performing(perform))
-        if entry.data["files"] != self.files.digest:
-            self.files = Workspace(self.session.journal, entry.data["files"])
-        return jsonable(entry.data)  # type: ignore[no-any-return]  # A copy, safe to change.
+        key = self.key_for(path, f"{event.kind} {described['name']}", given)
+        done, _ = self.once(key, lambda: event(**described, **inner.performing(perform)))
+        if done.files != self.files.digest:
+            self.files = Workspace(self.session.journal, done.files)
+        return done
 
     def performing(self, perform: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Run `perform` under this runtime, and add to its data the files that it left."""
@@ -210,10 +213,10 @@ class Runtime(Scope):
         """
         path = self.next_path()
         earlier = set(self._reusable.values())
-        tickets = [self._ticket(f"{path}.{n}", job) for n, job in enumerate(jobs, 1)]
+        tickets = [self._ticket(keys.child(path, n), job) for n, job in enumerate(jobs, 1)]
         labels = {one.key: one.label for one in tickets if one.key not in earlier}
         if labels:
-            self.emit("submitted", jobs=[{"key": key, "label": labels[key]} for key in labels])
+            self.note(events.Submitted(jobs=[{"key": key, "label": labels[key]} for key in labels]))
         with waiting():
             return gather_results(self, path, tickets, _Threads(self.session), quorum)
 
@@ -239,7 +242,7 @@ class Runtime(Scope):
 
     def share(self, code: Any) -> str:
         """The name under which a job can `resolve` this tool, agent or function."""
-        return self.session.catalog.add(code)
+        return self.session.catalog.share(code)
 
     def resolve(self, name: str) -> Any:
         return self.session.catalog[name]
@@ -251,7 +254,7 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
     if not isinstance(kind, JobKind):
         raise JobRefused(f"{ticket.kind!r} is not a kind of job. Mark it with @qitos.job.")
     files = Workspace(session.journal, ticket.files)
-    inner = Runtime(session, ticket.models, files, ticket.key.partition("#")[0], ticket.standing)
+    inner = Runtime(session, ticket.models, files, keys.path_of(ticket.key), ticket.standing)
     started = time.time()
     try:
         data = inner.performing(
@@ -264,8 +267,8 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
             f"{ticket.label} raised {type(error).__name__}: {error}",
             traceback=traceback.format_exc(),
         ) from error
-    data |= {"label": ticket.label, "started": started, "process": session.process}
-    return session.journal.put(Entry(ticket.key, "job", data))
+    done = events.JobDone(**data, label=ticket.label, started=started, process=session.process)
+    return session.journal.put(Entry.of(ticket.key, done))
 
 
 class _Threads:

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from qitos.core.errors import QitosError
+from qitos.engine import events, keys
 from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.review import AwaitingPerson, Question, Topic, Verdict
 from qitos.engine.session import Session
 from qitos.engine.standing import Standing
+
+ResultT = TypeVar("ResultT", bound=events.Result)
 
 
 class _Overtaken(BaseException):
@@ -28,50 +31,50 @@ class Scope:
         self.standing = standing or {}
         self._unconfirmed: list[Entry] = []
 
-    def path_of(self, number: int) -> str:
-        return f"{self.path}.{number}" if self.path else str(number)
-
     def next_path(self) -> str:
         self.confirm_failures()
         self.calls += 1
-        return self.path_of(self.calls)
+        return keys.child(self.path, self.calls)
 
     def key_for(self, path: str, name: str, given: str) -> str:
-        """The key for an input whose hash is `given`, or that of the work which stands there."""
-        key = f"{path}#{given}"
+        """The key for an input whose hash is `given`, or that of the standing work at `path`."""
+        key, journal = keys.for_result(path, given), self.session.journal
         done = self.standing.get(path)
         if done and done[0] in (name, ""):
-            return key if self.session.journal.get(key) else done[1]
-        # From here on the run goes its own way, so what once came later no longer fits.
+            return key if journal.get(key) else done[1]
+        # The run now differs from the stored one, so later standing work no longer applies.
         self.standing = {}
         if done:
             message = f"Call {path} was a {done[0]} and is now a {name}, so it runs afresh."
-            self.emit("changed", message=message)
+            self.note(events.Changed(message=message))
+        elif path in self.session.finished_before and not journal.get(key):
+            changed = events.Changed(
+                message=f"The input of call {path} has changed, so it runs afresh."
+            )
+            journal.note(Entry.of(keys.for_event(path, changed.kind, given), changed))
         return key
 
     def defer_failure(self, key: str, error: QitosError) -> None:
-        """Hold a failure back from the journal until the code has shown that it goes past it.
+        """Journal a failure only once the code makes another call, and so has handled it.
 
-        One that it went past must replay, or a resumed run would take another way and pay
-        again. One that ended the run must not, or resuming could never help.
+        A handled failure must replay, or a resumed run would take another path and pay again.
+        One that ended the run must be tried again, or resuming could never help.
         """
-        self._unconfirmed.append(Entry(key, "failure", {"error": error.to_json()}))
+        self._unconfirmed.append(Entry.of(key, events.Failed(error=error.to_json())))
 
     def confirm_failures(self) -> None:
         while self._unconfirmed:
             self.session.journal.put(self._unconfirmed.pop(0))
 
-    def once(
-        self, key: str, kind: str, perform: Callable[[], dict[str, Any]]
-    ) -> tuple[Entry, bool]:
-        """The entry under `key`, made by `perform` if there is none, and whether it was there."""
+    def once(self, key: str, perform: Callable[[], ResultT]) -> tuple[ResultT, bool]:
+        """The result under `key`, made by `perform` if there is none, and whether it was there."""
         entry = self.session.journal.get(key)
         replayed = entry is not None
         if entry is None:
             self.session.cancel.check()
             started = time.time()
             try:
-                data = perform()
+                result = perform()
             except _Overtaken as overtaken:
                 entry = overtaken.entry
             except QitosError as error:
@@ -79,16 +82,16 @@ class Scope:
                     self.defer_failure(key, error)
                 raise
             else:
-                data |= {"started": started, "process": self.session.process}
-                entry = self.session.journal.put(Entry(key, kind, data))
-        if entry.kind == "failure":
-            raise QitosError.from_json(entry.data["error"])
-        return entry, replayed
+                result.started, result.process = started, self.session.process
+                entry = self.session.journal.put(Entry.of(key, result))
+        if isinstance(event := entry.event, events.Failed):
+            raise QitosError.from_json(event.error)
+        return cast(ResultT, event), replayed
 
     def look_again(self, key: str) -> None:
-        """From within `once`, after a wait: end `perform` if the entry has been made meanwhile.
+        """Check the journal again just before sending, and end `once` early if the result is there.
 
-        A paused process that lost this job may have woken, and stored the reply that it held.
+        A worker that held this job before us may have woken from a pause and stored its reply.
         """
         if entry := self.session.journal.get(key):
             raise _Overtaken(entry)
@@ -97,20 +100,41 @@ class Scope:
         """A person's verdict, if the run asks for one on this topic. Otherwise it is approved."""
         session = self.session
         # It takes no number, so that calls keep their keys whether or not a run is reviewed.
-        key = f"{self.path}#answer-{fingerprint([self.calls, topic, text])}"
+        asked = fingerprint([self.calls, topic, text])
+        key = keys.for_event(self.path, Verdict.kind, asked)
         answer = session.journal.get(key)
         if answer is None:
             if topic not in session.review:
-                return Verdict(True, text)
+                return Verdict(approved=True, text=text)
             self.confirm_failures()
-            session.journal.put(Question(key, topic, text).entry)
+            session.journal.put(Question(key=key, topic=topic, text=text).entry)
             if session.await_answer is None:
                 raise AwaitingPerson()
             answer = session.await_answer(key)
-        return Verdict(**answer.data)
+        return cast(Verdict, answer.event)
 
     def emit(self, kind: str, /, **data: Any) -> None:
-        """Record an event for progress and history. A replay does not repeat it."""
+        """Record an event of your own. If qitos uses `kind` too, it is stored as `user.<kind>`."""
+        if kind == events.Warned.kind and data.keys() == {"message"}:  # How 0.1 gave warnings.
+            self.warn(str(data["message"]))
+        else:
+            self._note(events.user_kind(kind), data)
+
+    def warn(self, message: str) -> None:
+        """Show a warning to whoever follows the run."""
+        self.note(events.Warned(message=message))
+
+    def note(self, event: events.JournalEvent) -> None:
+        """Record one of qitos's own events."""
+        self._note(event.kind, vars(event))
+
+    def _note(self, kind: str, data: dict[str, Any]) -> None:
         plain = jsonable(data)
-        key = f"{self.path}#{kind}-{fingerprint([self.calls, plain])}"
+        # A replay arrives at the same key, so it does not repeat the event.
+        key = keys.for_event(self.path, kind, fingerprint([self.calls, plain]))
         self.session.journal.note(Entry(key, kind, plain))
+
+    def warn_once(self, warning: events.Warned) -> None:
+        """Once in the whole run, however many of its calls and jobs give this warning."""
+        key = keys.for_result("", fingerprint(warning.message))
+        self.session.journal.note(Entry.of(key, warning))

@@ -1,6 +1,6 @@
 """What one process holds of one run, and how it hands that run's jobs on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -53,7 +53,7 @@ class Session:
     dispatcher: Dispatcher | None = None
     """Without one, jobs run on threads here. A worker has none, so it never waits on a queue."""
     gate_for: Callable[[ModelSpec], Gate | None] = lambda spec: None
-    patient: bool = False
+    bulk: bool = False
     process: str = "inline"
     review: Sequence[Topic] = ()
     """What a person must approve."""
@@ -62,6 +62,8 @@ class Session:
     options: RunOptions = field(default_factory=RunOptions)
     inputs: str = ""
     """The digest of the files that the run began with."""
+    finished_before: Container[str] = ()
+    """The paths that had a result when the run was resumed."""
     workers_search: Callable[[], bool | None] = lambda: None
     """Whether the workers have a search provider. None where they go by `host`, or are unknown."""
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from qitos.core import limits
+from qitos.core import formats, limits
 from qitos.core.errors import TooLarge, ToolError
 from qitos.engine.ignoring import CACHE_FOLDERS, LITTER, PRIVATE, VENV_MARK, IgnoreRules
-from qitos.engine.journal import Blobs, MemoryBlobs, check_version
+from qitos.engine.journal import Blobs, MemoryBlobs
 from qitos.engine.links import Link, read_link, stays_inside
 
 Source = bytes | Path | Link
@@ -276,7 +276,7 @@ def _checked(path: str, file: File) -> File:
 
 
 def _encoded(manifest: Mapping[str, File]) -> bytes:
-    """Version 2 adds links. Without any it is version 1, since stored digests are compared."""
+    """Written as version 1 unless it has links, so that the same files keep the same digest."""
     version = 2 if any(file.link for file in manifest.values()) else 1
     files = {path: file if file.link else file[:3] for path, file in manifest.items()}
     return json.dumps({"version": version, "files": files}, sort_keys=True).encode()
@@ -284,7 +284,7 @@ def _encoded(manifest: Mapping[str, File]) -> bytes:
 
 def _decoded(manifest: bytes) -> dict[str, File]:
     stored = json.loads(manifest)
-    check_version(stored["version"], "This workspace", newest=2)
+    stored = formats.WORKSPACE.upgrade(stored, stored["version"], "This workspace")
     return {inside(path): _checked(path, File(*file)) for path, file in stored["files"].items()}
 
 

@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+from qitos.cluster import Cluster
 from qitos.cluster.address import Address
-from qitos.cluster.link import Link
 from qitos.cluster.local import LocalSetup
+from qitos.config.process import ProcessSettings
 from qitos.core.errors import ClusterError
 from qitos.hosting import PROCESS_COMMAND
-from qitos.hosting.settings import ProcessSettings
 from qitos_workers.supervisor import Supervisor
 
 log = logging.getLogger("qitos")
@@ -42,9 +42,9 @@ def embedded_cluster(
         with in_process_cluster([settings] * processes, local) as address:
             yield address
         return
-    with _private_redis(server) as address, Link(address) as link:
+    with _private_redis(server) as address, Cluster(address) as cluster:
         own = settings.changed(redis=address.full_url, quiet=True).model_dump(mode="json")
-        supervisor = Supervisor(link, PROCESS_COMMAND, own, processes)
+        supervisor = Supervisor(cluster, PROCESS_COMMAND, own, processes)
         stopped = threading.Event()
 
         def supervise() -> None:
@@ -80,7 +80,7 @@ def _private_redis(server: str) -> Iterator[Address]:
             if time.monotonic() > deadline:
                 said = (folder / "log").read_text(errors="replace").strip()[-300:]
                 raise ClusterError(
-                    f"{server} did not start. Mend it, or give --redis. It said: {said}"
+                    f"{server} did not start. Fix it, or give --redis. It said: {said}"
                 )
             time.sleep(0.005)
         yield Address(f"unix://{quote(str(folder))}/redis.sock")

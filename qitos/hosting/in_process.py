@@ -9,13 +9,13 @@ import fakeredis
 from qitos.cluster.address import Address
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import process_name
-from qitos.hosting.node import Node
-from qitos.hosting.settings import ProcessSettings
+from qitos.config.process import ProcessSettings
+from qitos.hosting.node import ClusterNode
 
 
 @contextmanager
 def threaded_node(settings: ProcessSettings, local: LocalSetup) -> Iterator[None]:
-    with Node(settings, local, process_name()) as node:
+    with ClusterNode(settings, local, process_name()) as node:
         worker = node.worker(node.handler)
         serving = threading.Thread(target=worker.work, daemon=True)
         serving.start()

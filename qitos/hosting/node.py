@@ -4,13 +4,13 @@ import logging
 from contextlib import ExitStack
 from functools import partial
 
+from qitos.cluster import Cluster
 from qitos.cluster.address import Address
-from qitos.cluster.link import Link
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import RUNS_LANE
-from qitos.hosting.settings import ProcessSettings
+from qitos.config.process import ProcessSettings
 from qitos_orchestrator.driver import Driver
-from qitos_orchestrator.history import History, default_home
+from qitos_orchestrator.history import HistoryStore, default_home
 from qitos_workers.executor import Executor
 from qitos_workers.pacing import SandboxPace
 from qitos_workers.worker import Handler, Worker
@@ -18,7 +18,7 @@ from qitos_workers.worker import Handler, Worker
 log = logging.getLogger("qitos")
 
 
-class Node(ExitStack):
+class ClusterNode(ExitStack):
     def __init__(self, settings: ProcessSettings, local: LocalSetup, name: str) -> None:
         super().__init__()
         self._settings = settings
@@ -28,23 +28,23 @@ class Node(ExitStack):
             "search": bool(local.host.web.search),
         }
         self._name = name
-        self._link = self.enter_context(Link(Address.parse(settings.redis), float("inf")))
+        self._cluster = self.enter_context(Cluster(Address.parse(settings.redis), float("inf")))
         self._driver: Driver | None = None
         self.handler: Handler
         if RUNS_LANE in settings.lanes:
-            history = self.enter_context(History(settings.home or default_home()))
-            self._driver = Driver(self._link, history, name)
+            history = self.enter_context(HistoryStore(settings.home or default_home()))
+            self._driver = Driver(self._cluster, history, name)
             self.callback(self._driver.close)
             self.handler = partial(self._driver.drive_claim, local)
         else:
-            self.handler = executor = Executor(self._link, local, name)
+            self.handler = executor = Executor(self._cluster, local, name)
             self.callback(executor.close)
 
     def worker(self, handler: Handler) -> Worker:
         settings = self._settings
         pace = SandboxPace(settings.host.sandbox) if settings.among_hosts else None
         return Worker(
-            self._link, settings.lanes, self._name, handler, settings.slots, self._about, pace
+            self._cluster, settings.lanes, self._name, handler, settings.slots, self._about, pace
         )
 
     def drain(self, worker: Worker, grace: float) -> None:

@@ -15,11 +15,11 @@ def main() -> int:
     tune_interpreter()
     receive = await_settings()  # Early, so that it dies with its parent even while importing.
 
+    from qitos.config.process import ProcessSettings
     from qitos.core.errors import QitosError
     from qitos.core.terminal import log_to_stderr
     from qitos.hosting import PROCESS_COMMAND
-    from qitos.hosting.node import Node
-    from qitos.hosting.settings import ProcessSettings
+    from qitos.hosting.node import ClusterNode
     from qitos.models import warm_up
     from qitos_workers.json_logs import log_as_json
     from qitos_workers.quarantine import Quarantine, run_alone
@@ -34,7 +34,7 @@ def main() -> int:
     else:
         log_to_stderr(f"%(asctime)s {given['name']}: %(message)s")
     try:
-        with Node(settings, settings.local(), given["name"]) as node:
+        with ClusterNode(settings, settings.local(), given["name"]) as node:
             if "alone" in given:
                 run_alone(node.handler, *given["alone"])
                 return 0

@@ -11,10 +11,10 @@ from qitos.core.prompts import Prompts
 from qitos.core.state import StateSchema
 from qitos.core.text import shorten
 from qitos.core.tool import Tool, ToolRegistry
+from qitos.engine import events
 from qitos.engine.conversation import shown
 from qitos.engine.engine import Engine
 from qitos.engine.jobs import Job, Lane, job
-from qitos.engine.journal import Entry, fingerprint
 from qitos.engine.runtime import runtime
 from qitos.kit.listing import file_listing
 from qitos.kit.react import ReActAgent
@@ -65,9 +65,7 @@ def with_file_texts(task: str) -> str:
             f"This method has no tools, and sees only {most:,} bytes of text files. Not read: "
             f"{unread}. Raise sizes.files, or use a method with tools, such as reflexion."
         )
-        runtime().session.journal.note(
-            Entry(f"#{fingerprint(message)}", "warning", {"message": message})  # Once in a run.
-        )
+        runtime().warn_once(events.Warned(message=message))
     return PROMPTS.render("task_with_texts", task=task, texts=texts, unread=unread)
 
 
@@ -175,5 +173,5 @@ def sampling_temperature(role: str, chosen: float | None, index: int = 0) -> flo
         return 0.7 if chosen is None else chosen
     if spec.temperature == 0:
         message = f"{role} samples at the model's temperature of 0, so its samples will be alike."
-        runtime().emit("warning", message=f"{message} Try --set temperature=0.7.")
+        runtime().warn(f"{message} Try --set temperature=0.7.")
     return None

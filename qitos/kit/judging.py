@@ -163,7 +163,7 @@ def run_check(command: str, answer: str) -> dict[str, Any]:
 
 
 def _wanted(verifier: Callable[..., Any]) -> list[tuple[inspect.Parameter, str]]:
-    """What each parameter gets: the value of its name, or else the first that no other takes."""
+    """Match each parameter to the value of its name, or else to the first unused value."""
     filled = [
         one
         for one in inspect.signature(verifier).parameters.values()

@@ -96,7 +96,7 @@ class _StreamedCompletion:
             call.arguments.append(self._counted(arguments_text(function.get("arguments"))))
 
     def _counted(self, text: str) -> str:
-        # The limit is on what is kept: the framing of events is many times their content.
+        # Count only the content: the JSON around each piece is many times larger.
         self._size += len(text.encode(errors="replace")) or 1
         check_reply_size(self._size)
         return text
@@ -119,7 +119,7 @@ class _StreamedCompletion:
 
 
 class BodyReader:
-    """Goes by the first bytes, because servers mislabel streams and ignore `stream`."""
+    """Detects a stream by its first bytes, because servers mislabel streams and ignore `stream`."""
 
     def __init__(self) -> None:
         self._pending = bytearray()

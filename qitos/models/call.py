@@ -10,13 +10,13 @@ from urllib.parse import quote
 from qitos.core.errors import ContextOverflow, UsageError
 from qitos.core.model import CallControl, ModelRequest, ModelSpec, Reply
 from qitos.models.completion import Completion, read_completion
+from qitos.models.context_window import Prompt
 from qitos.models.credentials import Credentials
 from qitos.models.dialect import dialect_of, temperature_of
 from qitos.models.endpoint import Endpoint
 from qitos.models.faults import Fault, Kind
 from qitos.models.gate import LocalGate
 from qitos.models.retry import Retries
-from qitos.models.window import Prompt
 
 _HEADER_SAFE = string.punctuation.replace("%", "")
 _HEADER_CHARACTERS = 512
@@ -45,7 +45,7 @@ class Call:
         self._endpoint = Endpoint(spec.base_url, credentials)
         self._gate = control.gate or LocalGate(spec)
         self._dialect = dialect_of(spec)
-        self._retries = Retries(spec.retry_for, control.patient)
+        self._retries = Retries(spec.retry_for, control.bulk)
         self._headers = {
             "x-client-request-id": _header_value(request.request_id or uuid.uuid4().hex),
             "x-qitos-role": _header_value(request.role),

@@ -7,7 +7,7 @@ from typing import Any
 from qitos.core.model import Price, Reply
 from qitos.core.usage import Usage, estimate_tokens
 from qitos.models.body import arguments_text, as_object, as_objects, text_of
-from qitos.models.faults import Fault, Kind, Response, classify
+from qitos.models.faults import EndpointResponse, Fault, Kind, classify
 
 _CUT_SHORT = ("length", "max_tokens", "model_length")
 
@@ -19,7 +19,7 @@ class Completion:
 
 
 def read_completion(
-    response: Response, prompt_tokens: int, price: Price | None
+    response: EndpointResponse, prompt_tokens: int, price: Price | None
 ) -> Completion | Fault:
     """`prompt_tokens` is our estimate of what was sent."""
     body = as_object(response.body)
@@ -80,7 +80,7 @@ def _usage(
         value = reported.get(name)
         return value if isinstance(value, int) and value > 0 else 0
 
-    # Some servers report zeros in place of nothing, which would let a run slip its budget.
+    # Some servers report zeros in place of nothing, which would let a run exceed its budget.
     read, wrote = count("prompt_tokens"), count("completion_tokens")
     estimated = not read or (not wrote and bool(written))
     read = read or prompt_tokens

@@ -1,4 +1,4 @@
-"""The secrets that open an endpoint. They stay in the process that was given them."""
+"""An endpoint's API key and headers. They stay in the process that was given them."""
 
 import html
 import json

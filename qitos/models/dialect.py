@@ -5,14 +5,15 @@ import time
 from typing import Any
 
 from qitos.core.model import Message, ModelRequest, ModelSpec
+from qitos.models.context_window import ContextWindow, Prompt
 from qitos.models.faults import Fault, Kind
 from qitos.models.messages import tidy
-from qitos.models.window import Prompt, Window
 
 _WINDOW_SECONDS = 600
 """A learned window is forgotten after this long, since servers get restarted with larger ones."""
 _DENSEST_REMEMBERED = 1.5
-"""One prompt full of digits must not get the prose after it cut to a fraction."""
+"""A cap on the learned density. Digits take many tokens, and one prompt full of them must not
+make us cut later prompts of prose far too short."""
 
 _UNSUPPORTED = re.compile(
     r"unsupported|n[o']t (be )?(support|allow|permit)|unrecognized|unknown|deprecated|\bonly\b",
@@ -33,20 +34,20 @@ _NO_SYSTEM = re.compile(
 
 
 class Dialect:
-    """Shared by threads without a lock: it only ever gains refusals."""
+    """Threads share it without a lock, which is safe because refusals are only ever added."""
 
     def __init__(self) -> None:
         self.refused: set[str] = set()
-        self._window = Window()
+        self._window = ContextWindow()
         self._window_expires = 0.0
 
-    def window(self, spec: ModelSpec) -> Window:
-        learned = self._window if time.monotonic() < self._window_expires else Window()
+    def window(self, spec: ModelSpec) -> ContextWindow:
+        learned = self._window if time.monotonic() < self._window_expires else ContextWindow()
         sizes = filter(None, [spec.context_window, learned.size])
-        return Window(min(sizes, default=None), learned.density)
+        return ContextWindow(min(sizes, default=None), learned.density)
 
-    def remember(self, window: Window) -> None:
-        self._window = Window(window.size, min(window.density, _DENSEST_REMEMBERED))
+    def remember(self, window: ContextWindow) -> None:
+        self._window = ContextWindow(window.size, min(window.density, _DENSEST_REMEMBERED))
         self._window_expires = time.monotonic() + _WINDOW_SECONDS
 
     def messages(self, request: ModelRequest) -> list[Message]:
@@ -81,7 +82,7 @@ class Dialect:
         return sent | spec.extra_body
 
     def learn(self, sent: dict[str, Any], fault: Fault, spec: ModelSpec) -> bool:
-        """Note what `fault` refuses in `sent`. False if it is nothing that we can do without."""
+        """Note what `fault` refuses in `sent`. False if the request cannot be adapted to it."""
         if fault.kind not in (Kind.REJECTED, Kind.BROKEN) or fault.status is None:
             return False
         ours = {name: value for name, value in sent.items() if name not in spec.extra_body}
@@ -98,11 +99,11 @@ def temperature_of(spec: ModelSpec, request: ModelRequest) -> float | None:
 
 def _refused_in(sent: dict[str, Any], fault: Fault) -> str | None:
     if fault.status == 200 and fault.kind is Kind.BROKEN:
-        return None  # Not an error's words: a stray reply could mention anything.
+        return None  # This text is no error message, so it may name a parameter by chance.
     if _UNSUPPORTED.search(f"{fault.code} {fault.said}"):
         for name in ("max_tokens", "temperature", "stop", "stream_options"):
             named = fault.param == name if fault.param else re.search(rf"\b{name}\b", fault.said)
-            # A max_tokens that is merely too large would be just as large under its other name.
+            # Rename max_tokens only if its name is refused. That cannot fix a value too large.
             renamed = fault.code == "unsupported_parameter" or "max_completion" in fault.said
             if name in sent and named and (name != "max_tokens" or renamed):
                 return name
@@ -119,6 +120,6 @@ _dialects: dict[tuple[str, str], Dialect] = {}
 
 
 def dialect_of(spec: ModelSpec) -> Dialect:
-    """One for each model in a process, however many objects stand for that model."""
+    """All model objects of a process with the same URL and model name share one."""
     key = (spec.base_url, spec.model)
     return _dialects.get(key) or _dialects.setdefault(key, Dialect())

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from qitos.core.cancel import CancelToken
 from qitos.models.credentials import Credentials
-from qitos.models.faults import Fault, Response
+from qitos.models.faults import EndpointResponse, Fault
 
 _seen: set[str] = set()
 
@@ -16,7 +16,7 @@ class Endpoint:
 
     @property
     def seen(self) -> bool:
-        """Whether it has ever answered this process."""
+        """Whether this base URL has ever answered this process."""
         return self._base_url in _seen
 
     def send(
@@ -26,12 +26,12 @@ class Endpoint:
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
         cancel: CancelToken | None = None,
-    ) -> Response | Fault:
+    ) -> EndpointResponse | Fault:
         from qitos.models import transport
 
         all_headers = {**self._credentials.as_headers(), **(headers or {})}
         url = f"{self._base_url}/{path}"
         outcome = transport.send(url, all_headers, body, seconds, cancel or CancelToken())
-        if isinstance(outcome, Response):
+        if isinstance(outcome, EndpointResponse):
             _seen.add(self._base_url)
         return outcome

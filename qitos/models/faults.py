@@ -1,4 +1,4 @@
-"""Sorts the many ways in which an endpoint says no into a few kinds."""
+"""Sorts an endpoint's errors into a few kinds."""
 
 import json
 import math
@@ -119,7 +119,7 @@ _QUOTE_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
-class Response:
+class EndpointResponse:
     status: int
     headers: Mapping[str, str]
     body: Any
@@ -152,7 +152,7 @@ class Fault:
         return error_type(message, status=self.status, retry_after=self.retry_after)
 
 
-def classify(response: Response) -> Fault:
+def classify(response: EndpointResponse) -> Fault:
     """The fault in a response that does not hold what was asked for."""
     error = _error_object(response.body)
     said = _wording(error)
@@ -177,8 +177,8 @@ def classify(response: Response) -> Fault:
 
 
 def _kind(status: int, codes: list[str], said: str) -> Kind:
-    """Codes outrank statuses, which outrank wording: each is less often reworded than the next."""
-    if said.startswith("Request too large for"):  # Coded as a rate limit, but no wait cures it.
+    """Go by the error code, then the status, then the wording, which changes most often."""
+    if said.startswith("Request too large for"):  # Has a rate limit's code, but waiting is no use.
         return Kind.OVERFLOW
     for code in codes:
         if code in _KIND_BY_CODE:

@@ -23,7 +23,7 @@ class _Traffic:
     next_tokens_at: float = -math.inf
     paused_until: float = -math.inf
     allowed: float = math.inf
-    """The concurrency that 429s have left us."""
+    """The concurrency limit: halved by a 429, and raised by each success."""
     halvings: int = 0
 
     def wake_first(self) -> None:
@@ -91,7 +91,7 @@ class LocalGate:
         with traffic.lock:
             if back_off is not None:
                 traffic.paused_until = max(traffic.paused_until, now + back_off)
-            # A request sent before the last halving says nothing about the present concurrency.
+            # Ignore requests sent before the last halving, or one burst of 429s halves it often.
             if ticket == str(traffic.halvings):
                 if back_off is None:
                     traffic.allowed += 1 / traffic.allowed

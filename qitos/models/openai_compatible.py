@@ -29,6 +29,8 @@ def warm_up() -> None:
 
 
 class OpenAICompatibleModel(Model):
+    """A model at an OpenAI-compatible endpoint. `settings` are the fields of `ModelSpec`."""
+
     spec: ModelSpec
     credentials: Credentials
 
@@ -41,10 +43,7 @@ class OpenAICompatibleModel(Model):
         extra_headers: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> None:
-        """`settings` are the other fields of `ModelSpec`; None leaves one at its default.
-
-        The first three fall back on QITOS_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY.
-        """
+        """None means the default, or QITOS_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY."""
         model = model or os.environ.get("QITOS_MODEL")
         if not model:
             raise UsageError("No model is named. Pass --model (model=), or set QITOS_MODEL.")

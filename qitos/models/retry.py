@@ -1,4 +1,4 @@
-"""How long one call puts up with faults that may pass."""
+"""Decides whether a failed request is tried again, and after how long."""
 
 import random
 import time
@@ -11,29 +11,29 @@ _LONGEST_RETRY_AFTER = 120.0
 _TRIES_WHEN_BROKEN = 6
 _TRIES_WHEN_NEVER_SEEN = 4
 
-_WORTH_PATIENCE = (Kind.UNREACHABLE, Kind.AWAY, Kind.THROTTLED)
-_PASSING = (*_WORTH_PATIENCE, Kind.SLOW, Kind.BROKEN)
+_BULK_WAITS_OUT = (Kind.UNREACHABLE, Kind.AWAY, Kind.THROTTLED)
+_TRANSIENT = (*_BULK_WAITS_OUT, Kind.SLOW, Kind.BROKEN)
 
 
 class Retries:
-    def __init__(self, retry_for: float, patient: bool) -> None:
+    def __init__(self, retry_for: float, bulk: bool) -> None:
         self._retry_for = retry_for
-        self._patient = patient
+        self._bulk = bulk
         self._ceiling = _FIRST_DELAY
         self._give_up_at: float | None = None
-        self._tries = dict.fromkeys(_PASSING, 0)
+        self._tries = dict.fromkeys(_TRANSIENT, 0)
 
     def asks_too_much(self, fault: Fault) -> bool:
         return (fault.retry_after or 0) > max(_LONGEST_RETRY_AFTER, self._retry_for)
 
     def delay_after(self, fault: Fault, endpoint_seen: bool) -> float | None:
         """Seconds until the next try, or None to give up."""
-        if fault.kind not in _PASSING:
+        if fault.kind not in _TRANSIENT:
             return None
         asked = fault.retry_after or 0
         delay = max(asked, self._ceiling * random.uniform(0.5, 1))
         self._ceiling = min(2 * self._ceiling, _LONGEST_DELAY)
-        if self._patient and fault.kind in _WORTH_PATIENCE:
+        if self._bulk and fault.kind in _BULK_WAITS_OUT:
             self._give_up_at = None
             return delay
 

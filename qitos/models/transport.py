@@ -5,56 +5,43 @@ import os
 import socket
 import threading
 from collections.abc import AsyncIterator, Mapping
-from functools import lru_cache
 from typing import cast
 
 import aiohttp
 import httpx2
 import openai
-from openai._models import FinalRequestOptions
 
 from qitos.core.cancel import CancelToken
+from qitos.core.errors import UsageError
 from qitos.core.loop import BackgroundLoop
 from qitos.models.body import BodyReader, check_reply_size, decode
-from qitos.models.faults import Fault, Kind, Response
+from qitos.models.faults import EndpointResponse, Fault, Kind
+from qitos.models.http_client import HttpClient
 
-_CONNECT_SECONDS = 10
-_ERROR_BODY_BYTES = 64 * 1024
-_MAX_CONNECTIONS = 65_536
-_HEADERS = {
+_HEADERS: dict[str, str | openai.Omit] = {
     "accept": "application/json",
     # Uncompressed, so that the size limit bounds memory too.
     "accept-encoding": "identity",
+    "authorization": openai.omit,
     "content-type": "application/json",
     "user-agent": f"qitos OpenAI/Python {openai.__version__}",
 }
+# All are given because the SDK makes a default for each missing one, on every request.
+_OPTIONS: openai.RequestOptions = {
+    "max_retries": 0,
+    "timeout": None,
+    "params": {},
+    "security": {},
+    "idempotency_key": "unused",
+}
 _INVALID_URL = Fault(Kind.NO_API, "is not a valid URL")
-# With a key given, the SDK makes none. It is never sent.
-_BLANK_OPTIONS = FinalRequestOptions.construct(method="GET", url="", idempotency_key="unused")
-
-_parsed = lru_cache(httpx2.URL)
-
-
-class _Unsuccessful(openai.OpenAIError):
-    """Carries a reply past the SDK, which would read an error's body without limit."""
-
-    def __init__(self, response: Response) -> None:
-        self.response = response
-
-
-async def _intercept_errors(response: httpx2.Response) -> None:
-    if response.is_success:
-        return
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > _ERROR_BODY_BYTES:
-            break
-    raise _Unsuccessful(Response(response.status_code, response.headers, decode(body)))
 
 
 class _Body(httpx2.AsyncByteStream):
-    """Looks at the last moment, since a paused process may wake to a call that another has made."""
+    """Checks the job's lease just before sending.
+
+    While this process was paused, another worker may have taken the job and made this call.
+    """
 
     def __init__(self, content: bytes, cancel: CancelToken) -> None:
         self._content = content
@@ -67,75 +54,60 @@ class _Body(httpx2.AsyncByteStream):
 
 
 class _Client(openai.AsyncOpenAI):
-    """Sends exactly the headers it is given, and none that the SDK finds in the environment."""
-
-    def _build_request(
-        self, options: FinalRequestOptions, *, retries_taken: int = 0
-    ) -> httpx2.Request:
-        # The SDK's merging of defaults, cookies and queries also costs a quarter of a call's CPU.
-        return httpx2.Request(
-            options.method,
-            _parsed(options.url),
-            headers=_HEADERS | cast("dict[str, str]", options.headers),
-            stream=cast("_Body | None", options.content),
-            extensions={"timeout": {"connect": _CONNECT_SECONDS}},
-        )
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """Empty, because the SDK would take some from the environment and send them to any URL."""
+        return {}
 
 
 class _Transport:
     def __init__(self) -> None:
-        http_client = openai.DefaultAioHttpClient(
-            # Under the 5 s after which common servers close an idle connection.
-            limits=httpx2.Limits(max_connections=_MAX_CONNECTIONS, keepalive_expiry=4),
-            follow_redirects=False,
-            event_hooks={"response": [_intercept_errors]},
-            # A proxy named in the environment cannot reach this host's own servers.
-            mounts=dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]")),
-        )
         self._client = _Client(
-            api_key="unused",
-            base_url="http://localhost",
-            max_retries=0,
-            http_client=http_client,
+            api_key="unused", base_url="http://localhost", http_client=HttpClient()
         )
-        self._client._platform = "Unknown"  # Slow to find out, for headers that we leave out.
-        # Finalising the client would warn at exit, and in a forked child it would take the
-        # parent's connections out of the selector that both share.
+        # Never finalise the client. At exit that would warn, and in a forked child it would
+        # unregister the parent's connections from the selector that both share.
         self.loop = BackgroundLoop("qitos-models", keep_alive=self)
 
     async def exchange(
         self, url: str, headers: Mapping[str, str], body: _Body | None, seconds: float
-    ) -> Response | Fault:
+    ) -> EndpointResponse | Fault:
         deadline = asyncio.timeout(seconds)
         try:
             async with deadline:
                 return await self._fetch(url, headers, body)
-        except _Unsuccessful as unsuccessful:
-            return unsuccessful.response
+        except openai.APIStatusError as error:
+            return EndpointResponse(
+                error.status_code, error.response.headers, decode(error.response.content)
+            )
         except (httpx2.InvalidURL, UnicodeError):
             return _INVALID_URL
-        except (openai.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
+        except (openai.APIError, aiohttp.ClientError, OSError) as error:
+            if isinstance(error.__cause__, UsageError):
+                raise error.__cause__ from None
             if deadline.expired():
                 return Fault(Kind.SLOW, f"timed out after {seconds:g} s")
             return _connection_fault(error)
 
-    async def _fetch(self, url: str, headers: Mapping[str, str], body: _Body | None) -> Response:
-        # What the SDK's `post` does, but copying its options is far cheaper than making them.
-        fields = {"url": url, "headers": headers, "content": body}
-        options = _BLANK_OPTIONS.model_copy(update=fields | {"method": "POST" if body else "GET"})
-        # `stream` hands over the reply unread, so that we decide how much of it to take.
-        response = cast(
-            httpx2.Response, await self._client.request(httpx2.Response, options, stream=True)
-        )
+    async def _fetch(
+        self, url: str, headers: Mapping[str, str], body: _Body | None
+    ) -> EndpointResponse:
+        options: openai.RequestOptions = {**_OPTIONS, "headers": {**_HEADERS, **headers}}
+        if body is None:
+            response = await self._client.get(url, cast_to=httpx2.Response, options=options)
+        else:
+            response = await self._client.post(
+                url, cast_to=httpx2.Response, content=body, options=options
+            )
         try:
             if "event-stream" not in response.headers.get("content-type", ""):
                 check_reply_size(int(response.headers.get("content-length", 0)))
             reader = BodyReader()
-            async for chunk in response.aiter_bytes():
+            async for chunk in cast(httpx2.AsyncByteStream, response.stream):
                 reader.feed(chunk)
                 if reader.done:
                     break
-            return Response(response.status_code, response.headers, reader.document())
+            return EndpointResponse(response.status_code, response.headers, reader.document())
         finally:
             await response.aclose()
 
@@ -172,7 +144,7 @@ def shared() -> _Transport:
 
 def send(
     url: str, headers: Mapping[str, str], body: bytes | None, seconds: float, cancel: CancelToken
-) -> Response | Fault:
+) -> EndpointResponse | Fault:
     """POST `body`, or GET without one, within `seconds` for the whole exchange."""
     transport = shared()
     if body is not None:
@@ -181,9 +153,9 @@ def send(
     return transport.loop.run(transport.exchange(url, headers, content, seconds), cancel)
 
 
-def _start_afresh() -> None:
+def _reset_after_fork() -> None:
     global _lock, _transport
     _lock, _transport = threading.Lock(), None
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_reset_after_fork)

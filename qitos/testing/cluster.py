@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import RUNS_LANE
+from qitos.config.process import ProcessSettings
 from qitos.core.host import HostSettings
 from qitos.core.model import LLM
 from qitos.engine.catalog import Catalog
 from qitos.engine.routing import Router
 from qitos.hosting.in_process import in_process_cluster
-from qitos.hosting.settings import ProcessSettings
 from qitos.recipes.methods import built_in_catalog
 
 

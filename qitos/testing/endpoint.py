@@ -65,7 +65,7 @@ class LoggedRequest:
 
 
 class ScriptedEndpoint:
-    """`with ScriptedEndpoint({"direct": [Raw(503), "4"]}) as endpoint:` serves `endpoint.url`.
+    """An OpenAI-compatible server on loopback. Inside a `with` block, it answers at `url`.
 
     The script is that of a `ScriptedModel`, keyed on `X-Qitos-Role`, and may also hold `Raw` and
     `Drop`. Each call of a function gets a thread, so it may block. An exception becomes the HTTP

@@ -1,4 +1,4 @@
-"""pytest fixtures. They are there in any project that has qitos installed."""
+"""pytest fixtures. They are available in any project that has qitos installed."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack

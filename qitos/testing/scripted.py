@@ -42,7 +42,7 @@ def as_reply(item: Any, request: ModelRequest) -> Reply:
 
 
 class ScriptedModel(Model):
-    """`ScriptedModel({"moa.propose": ["a", "b"], "specialist": "done", "*": reply_to})`
+    """A model that answers by role, from a script such as `{"plan": ["a", "b"], "*": reply_to}`.
 
     A role is looked up exactly, then by its dotted prefixes, then as `*`. A list is used up in
     order, and anything else answers every time. An item is a text, a dict (sent as JSON), a
@@ -120,6 +120,6 @@ class ScriptedModel(Model):
 
 
 def role_keys(role: str) -> list[str]:
-    """The keys that a role answers to, most specific first."""
+    """The script keys that match a role, most specific first."""
     parts = role.split(".")
     return [".".join(parts[:length]) for length in range(len(parts), 0, -1)] + ["*"]

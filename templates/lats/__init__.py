@@ -1,1 +1,1 @@
-"""The LATS template."""
+"""LATS: a tree search over actions, with values and reflections"""

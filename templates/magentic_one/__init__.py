@@ -1,1 +1,1 @@
-"""The Magentic-One template."""
+"""Magentic-One: plans, hands work to specialists, and replans when it stalls"""

@@ -1,1 +1,1 @@
-"""The Mixture-of-Agents template."""
+"""Mixture-of-Agents: proposers answer at once, and an aggregator merges them"""

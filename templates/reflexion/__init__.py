@@ -1,1 +1,1 @@
-"""The Reflexion template."""
+"""Reflexion: tries, learns a lesson from each failure, and tries again"""

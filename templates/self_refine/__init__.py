@@ -1,1 +1,1 @@
-"""The Self-Refine template."""
+"""Self-Refine: drafts, gives itself feedback, and refines"""

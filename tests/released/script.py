@@ -3,6 +3,11 @@
 So a run makes the same calls under any release's prompts.
 """
 
+from qitos import AgentModule, Decision, runtime
+
+URL = "http://127.0.0.1:9/v1"
+"""Stands in the fixtures for the endpoint that they were recorded with."""
+TASK = "Make n 3."
 FILES = {"n.txt": "1\n"}
 CHECK = "grep -q 3 n.txt"
 RUNS = {
@@ -17,6 +22,19 @@ RUNS = {
     "direct": [],
 }
 """Each method's flags. A run's id is its method."""
+TASKS = [{"id": name, "input": f"Say 3, {name}.", "target": "3"} for name in ("Ann", "Bo", "Cy")]
+EVALUATION = ["eval", "tasks.json", "--method", "self-refine", "--scorer", "includes"]
+EVALUATION += ["--out", "evaluation"]
+
+
+class Reporter(AgentModule):
+    """Emits events of its own, some under names that qitos uses too."""
+
+    def decide(self, state, observation):
+        for kind in ("progress", "step", "plan", "submitted"):
+            runtime().emit(kind, done=observation["step"])
+        answer = runtime().ask("report", f"Step {observation['step']}")
+        return Decision.final(answer) if observation["step"] else Decision.wait()
 
 
 def _ledger(*assignments):

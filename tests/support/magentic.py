@@ -32,3 +32,17 @@ def one_round(*assignments, **specialists):
         return DONE if f"To {assignments[0][0]}:" in request.text else ledger(*assignments)
 
     return script(progress, **specialists)
+
+
+def two_rounds():
+    """The coder makes 0.txt in one round, and 1.txt in the next."""
+
+    def progress(request):
+        rounds = request.text.count("To coder:")
+        return DONE if rounds == 2 else ledger(("coder", f"write {rounds}"))
+
+    def coder(request):
+        name = request.text.rpartition("write ")[2][0]
+        return "done" if len(request.messages) > 2 else f"```sh\ntouch {name}.txt\n```"
+
+    return script(progress, coder=coder)

@@ -4,7 +4,7 @@ import math
 
 
 class Autoscaler:
-    """Grows at once for work that two looks in a row have seen, and shrinks a process at a time."""
+    """Scales up when two checks in a row find work, and down by one process at a time."""
 
     def __init__(self, fewest: int, most: int, slots: int, shrink_after: float) -> None:
         self.size = fewest

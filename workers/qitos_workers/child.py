@@ -13,7 +13,7 @@ _ahead: dict[Hashable, subprocess.Popen[bytes]] = {}
 
 
 def _origin(command: Sequence[str]) -> Hashable:
-    """What a child is born with. A user's module may change it meanwhile, as `load_dotenv` does."""
+    """What a child inherits. A user's module may change it later, as `load_dotenv` does."""
     return tuple(command), os.getcwd(), frozenset(os.environ.items())
 
 

@@ -3,15 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from qitos.cluster.gate import Gates
-from qitos.cluster.journal import LostRun, WorkerJournal
-from qitos.cluster.link import Link
+from qitos.cluster import Cluster
+from qitos.cluster.jobs import Claim
+from qitos.cluster.journal import LostRun
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.payload import read_job
-from qitos.cluster.queues import Claim, read_payload
+from qitos.cluster.queues import read_payload
 from qitos.cluster.ticker import Ticker
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import AuthenticationFailed, Cancelled, JobRefused
+from qitos.engine import events, keys
 from qitos.engine.journal import Entry
 from qitos.engine.runtime import perform_job
 from qitos.engine.session import Session
@@ -19,12 +20,11 @@ from qitos.engine.standing import below, standing_in
 
 
 class Executor:
-    def __init__(self, link: Link, local: LocalSetup, name: str) -> None:
-        self._link = link
+    def __init__(self, cluster: Cluster, local: LocalSetup, name: str) -> None:
+        self._cluster = cluster
         self._local = local
         self._name = name
-        self._gates = Gates(link)
-        self._ticker = Ticker(self._gates.renew, 2)
+        self._ticker = Ticker(self._cluster.gates.renew, 2)
 
     def __call__(self, claim: Claim, cancel: CancelToken) -> None:
         self.perform(read_payload(claim.data), cancel, claim.orphaned, claim.blank)
@@ -33,10 +33,9 @@ class Executor:
         self, payload: Any, cancel: CancelToken, orphaned: int = 0, blank: bool = False
     ) -> None:
         job = read_job(payload, self._local.keyring)
-        ticket = job.ticket
-        journal = WorkerJournal(self._link, job.run_id, job.nonce, cancel, blank)
+        ticket, path = job.ticket, keys.path_of(job.ticket.key)
+        journal = self._cluster.runs.worker_journal(job.run_id, job.nonce, cancel, blank)
         if payload["version"] == 1 and not blank:  # An older worker may have done a part of it.
-            path = ticket.key.partition("#")[0]
             ticket = replace(ticket, standing=below(standing_in(journal.entries()), path))
         session = Session(
             job.run_id,
@@ -46,17 +45,19 @@ class Executor:
             self._local.host,
             job.budget,
             cancel,
-            gate_for=self._gates,
-            patient=job.bulk,
+            gate_for=self._cluster.gates,
+            bulk=job.bulk,
             process=self._name,
             review=job.review,
             options=job.options,
             inputs=job.inputs,
         )
-        if orphaned or not job.bulk:  # In bulk nobody watches single jobs begin.
-            key = f"{ticket.key.partition('#')[0]}#started-{self._name}-{orphaned}"
-            about = {"job": ticket.key, "label": ticket.label, "process": self._name}
-            journal.note(Entry(key, "recovered" if orphaned else "started", about))
+        if orphaned or not job.bulk:  # An evaluation does not show each job's start.
+            key = keys.for_event(path, events.JobStarted.kind, f"{self._name}-{orphaned}")
+            start = events.JobRecovered if orphaned else events.JobStarted
+            journal.note(
+                Entry.of(key, start(job=ticket.key, label=ticket.label, process=self._name))
+            )
         try:
             perform_job(session, ticket)
         except LostRun:

@@ -14,7 +14,6 @@ from typing import Any
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from qitos.cluster.status import queue_status
 from qitos.core.errors import ClusterError, UsageError
 from qitos_workers.membership import Membership
 
@@ -65,7 +64,7 @@ class Monitor:
         yield restarts
 
     def _of_processes(self) -> Iterator[Metric]:
-        """Labelled by process, so that one that ends makes no counter go back."""
+        """Labelled by process, so that no counter decreases when a process ends."""
         labels = ["pool", "process", "outcome"]
         jobs = CounterMetricFamily("qitos_jobs", "Jobs that have ended.", labels=labels)
         requests = CounterMetricFamily("qitos_model_requests", "Requests to models.", labels=labels)
@@ -80,7 +79,7 @@ class Monitor:
         yield from (jobs, requests, tokens)
 
     def _of_queues(self) -> Iterator[Metric]:
-        queues = queue_status(self._member.link, timeout=2)
+        queues = self._member.cluster.jobs.status(timeout=2)
         for field, (name, text) in _QUEUE_GAUGES.items():
             gauge = GaugeMetricFamily(name, text, labels=["queue"])
             for queue in queues:
@@ -111,7 +110,7 @@ def serving(monitor: Monitor, host: str, port: int) -> Iterator[None]:
             self.wfile.write(body)
 
         def log_message(self, *_: Any, **__: Any) -> None:
-            """Probes come every few seconds."""
+            """Log nothing, since probes come every few seconds."""
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET

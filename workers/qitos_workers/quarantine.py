@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qitos.cluster.queues import Claim, process_name
+from qitos.cluster.jobs import Claim
+from qitos.cluster.queues import process_name
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, Cancelled, Halt, JobFailed, QitosError
 from qitos_workers.child import reap, spawn
@@ -22,7 +23,7 @@ MOST_ORPHANINGS = 12
 
 
 class Quarantine:
-    """A job that was orphaned twice runs alone in a child, where a death can only be its own."""
+    """A job whose process died twice runs alone in a child, to see if it is the cause."""
 
     def __init__(self, handler: Handler, command: Sequence[str], settings: dict[str, Any]) -> None:
         self._handler = handler

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from qitos.cluster.link import Link
+from qitos.cluster import Cluster
 from qitos.cluster.queues import process_name
 from qitos_workers.child import reap, spawn
 
@@ -29,9 +29,9 @@ class _Child:
 
 class Supervisor:
     def __init__(
-        self, link: Link, command: Sequence[str], settings: dict[str, Any], processes: int
+        self, cluster: Cluster, command: Sequence[str], settings: dict[str, Any], processes: int
     ) -> None:
-        self._link = link
+        self._cluster = cluster
         self._command = command
         self._settings = settings
         self.wanted = processes
@@ -49,11 +49,11 @@ class Supervisor:
         return [child.name for child in list(self._children)]
 
     def tend(self) -> None:
-        """Keep `wanted` processes serving. Each one that dies young makes the next wait longer."""
+        """Keep `wanted` processes serving. Each early exit delays the next restart more."""
         for child in [one for one in self._children if one.process.poll() is not None]:
             self._children.remove(child)
             if code := reap(child.process):
-                self._link.start("bury", child.name)
+                self._cluster.pools.bury(child.name)
             if not child.leaving:
                 young = time.monotonic() - child.born < _STEADY_AFTER
                 self._early_deaths = self._early_deaths + 1 if young else 0

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any
 
+from qitos.cluster import Cluster
 from qitos.cluster.gate import in_bulk, traffic
-from qitos.cluster.link import Link
-from qitos.cluster.queues import Claim, LeasingWorker, Outcome, is_bulk, queue_name
+from qitos.cluster.jobs import Claim, Outcome, is_bulk
+from qitos.cluster.queues import RqWorker
 from qitos.cluster.ticker import Ticker, lease_from_now
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, Cancelled, ClusterError, Halt, JobFailed, QitosError
@@ -21,10 +22,10 @@ Handler = Callable[[Claim, CancelToken], None]
 """Does a job. It fails it with a `QitosError`, and hands it back with `Abandoned`."""
 
 
-class Worker(LeasingWorker):
+class Worker(RqWorker):
     def __init__(
         self,
-        link: Link,
+        cluster: Cluster,
         lanes: Sequence[str],
         name: str,
         handler: Handler,
@@ -32,7 +33,10 @@ class Worker(LeasingWorker):
         about: dict[str, Any],
         code_pace: SandboxPace | None = None,
     ) -> None:
-        super().__init__(link, lanes, name)
+        super().__init__(cluster.address, cluster.jobs.queues(lanes), name)
+        self._jobs = cluster.jobs
+        self._pools = cluster.pools
+        self._bells = {queue: cluster.jobs.bell(queue) for queue in self.queue_names()}
         self._handler = handler
         self._slots = slots
         self._about = about | {"slots": slots}
@@ -41,11 +45,11 @@ class Worker(LeasingWorker):
         self._waiting: SimpleQueue[tuple[Claim, CancelToken] | None] = SimpleQueue()
         self._threads = 0
         self._outcomes: Counter[str] = Counter()
-        self._paces = {queue_name(link, "code", bulk): code_pace for bulk in (False, True)}
+        self._paces = dict.fromkeys(cluster.jobs.queues(["code"]), code_pace)
         self._changed = threading.Condition()
         self._claiming = threading.Lock()
         self._stop_by: float | None = None
-        self.announce(self._report()).wait()
+        self._announce()
 
     def drain(self, grace: float) -> None:
         """Take no more jobs, and hand back those that have not finished in `grace` seconds."""
@@ -69,9 +73,11 @@ class Worker(LeasingWorker):
         soon = time.monotonic() + 1
         self._wait_until_idle(lambda: soon)
         for claim in list(self._held):
-            self.settle(claim, "returned")
+            self._jobs.settle(self.name, claim, "returned")
         ticker.stop()
-        self.sign_off()
+        for bell in self._bells.values():
+            bell.close()
+        self._pools.sign_off(self)
         for _ in range(self._threads):
             self._waiting.put(None)
         return self._stop_by is not None
@@ -92,14 +98,14 @@ class Worker(LeasingWorker):
                 self._changed.wait_for(lambda: self._room(bulk) > 0)
             try:
                 if not has_jobs:
-                    has_jobs = self.wait_for_jobs(queue, 1)
+                    has_jobs = self._bells[queue].wait(1)
                     continue
                 most = pace.wait_for_turn() if pace else self._slots
                 with self._claiming:
                     with self._changed:
                         most = min(most, self._room(bulk)) if self._stop_by is None else 0
                     lease = lease_from_now()
-                    claims = self.claim(queue, most) if most > 0 else []
+                    claims = self._jobs.claim(self.name, queue, most) if most > 0 else []
                     for claim in claims:
                         self._begin(claim, lease)
                 has_jobs = len(claims) >= most
@@ -113,7 +119,7 @@ class Worker(LeasingWorker):
     def _begin(self, claim: Claim, lease: float) -> None:
         with self._changed:
             if self._stop_by is not None:
-                self.settle(claim, "returned")
+                self._jobs.settle(self.name, claim, "returned")
                 return
             self._held[claim] = cancel = CancelToken()
             self._held_in_bulk += is_bulk(claim.queue)
@@ -135,10 +141,10 @@ class Worker(LeasingWorker):
         try:
             self._handler(claim, cancel)
             outcome = "finished"
-            self.settle(claim, outcome)
+            self._jobs.settle(self.name, claim, outcome)
         except Halt as halt:
             outcome = "returned" if isinstance(halt, Abandoned) else "dropped"
-            self.settle(claim, outcome)
+            self._jobs.settle(self.name, claim, outcome)
         except BaseException as error:
             expected = isinstance(error, QitosError)
             about = {"job": claim.job_id, "run": claim.run_id}
@@ -146,7 +152,7 @@ class Worker(LeasingWorker):
                 "Job %s failed: %s", claim.job_id, error, exc_info=not expected, extra=about
             )
             failure = error if isinstance(error, QitosError) else JobFailed(repr(error))
-            self.settle(claim, outcome, failure)
+            self._jobs.settle(self.name, claim, outcome, failure)
         finally:
             with self._changed:
                 del self._held[claim]
@@ -154,22 +160,21 @@ class Worker(LeasingWorker):
                 self._outcomes[outcome] += 1
                 self._changed.notify_all()
 
-    def _report(self) -> dict[str, Any]:
+    def _announce(self) -> None:
         with self._changed:
             state = {"busy": len(self._held), "jobs": dict(self._outcomes)}
-        return self._about | state | {"draining": self._stop_by is not None, "traffic": traffic()}
+        own = {"draining": self._stop_by is not None, "traffic": traffic()}
+        self._pools.announce(self, self._about | state | own)
 
     def _tick(self) -> None:
         lease = lease_from_now()
         held = dict(self._held)
-        verdicts = self.renew(held)
-        self.link.start("sweep")
-        announced = self.announce(self._report())
-        for verdict, cancel in zip(verdicts, held.values(), strict=True):
-            if verdict == b"lost":
+        for state, cancel in zip(self._jobs.renew(held), held.values(), strict=True):
+            if state == "lost":
                 cancel.cancel(Abandoned("The job has gone to another worker."))
-            elif verdict == b"unwanted":
+            elif state == "unwanted":
                 cancel.cancel(Cancelled("The job's run has ended."))
             else:
                 cancel.leased_until = lease
-        announced.wait()
+        self._jobs.sweep()
+        self._announce()

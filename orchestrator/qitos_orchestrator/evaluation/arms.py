@@ -9,7 +9,7 @@ from qitos.core.model import ModelSpec
 from qitos.engine.catalog import Catalog
 from qitos.engine.journal import fingerprint, jsonable
 
-# How a model is reached makes no difference to what it says.
+# Connection settings do not affect answers, so they may change on a resume.
 _DELIVERY = {
     *("base_url", "timeout", "retry_for", "stream", "header_names"),
     *("max_in_flight", "rpm", "tpm", "shares_limits"),
@@ -41,7 +41,7 @@ class Arm:
         return [model for model in (self.spec.model, *served) if model]
 
     def settings(self, catalog: Catalog) -> dict[str, Any]:
-        """All on which its answers depend, by name. Rows never mix across a change here."""
+        """The settings that affect its answers. A resume is refused if they change."""
         spec = self.spec
         found = spec.model_dump(include={"method", "verify_command", *_CODE}) | vars(spec.budget)
         found |= spec.options.model_dump(exclude_defaults=True)

@@ -14,7 +14,7 @@ from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit.sandbox import SandboxUnavailable
 from qitos.kit.tools.code import execute
-from qitos_orchestrator.evaluation.scorers import Scorer, Verdict, text_of
+from qitos_orchestrator.evaluation.scorers import Grade, Scorer, text_of
 from qitos_orchestrator.evaluation.tasks import Task
 
 _HARNESS = Path(__file__).with_name("code_harness.py").read_text(encoding="utf-8")
@@ -58,7 +58,7 @@ class Code(Scorer):
             raise UsageError("The tests never call check(). Call it, or add an entry_point column.")
         return replace(task, target=tests)
 
-    def score(self, answer: Any, task: Task, files: Workspace) -> Verdict:
+    def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
         current, entry_point = runtime(), _entry_point(task)
         # An exit code of 0 proves nothing, since the program may have left before its tests.
         proof = f"passed-{fingerprint(current.session.nonce)}"
@@ -69,6 +69,6 @@ class Code(Scorer):
         except SandboxUnavailable as error:
             raise UsageError(f"The code scorer cannot run. {error}") from None
         if done["returncode"] == 0 and done["output"].rstrip().endswith(proof):
-            return Verdict(1.0)
+            return Grade(1.0)
         said = shorten(done["output"].strip(), 1000)
-        return Verdict(0.0, said or "The program ended before its tests did.")
+        return Grade(0.0, said or "The program ended before its tests did.")

@@ -120,7 +120,7 @@ class _RowReader:
         column = self._column(row, role, needed)
         value = None if column is None or _is_blank(row[column]) else row[column]
         if isinstance(value, str) and _SPREADSHEET_ERROR.fullmatch(value):
-            raise UsageError(f"The {role} is the spreadsheet error {value}. Mend its formula.")
+            raise UsageError(f"The {role} is the spreadsheet error {value}. Fix its formula.")
         return value
 
     def task(self, row: Any, number: int) -> Task:

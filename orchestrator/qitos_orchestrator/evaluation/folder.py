@@ -11,13 +11,11 @@ from typing import IO, Any
 
 from pydantic import BaseModel, Field
 
-from qitos.core import jsontext
+from qitos.core import formats, jsontext
 from qitos.core.errors import UsageError
 from qitos_orchestrator.evaluation.tasks import TaskList
 from qitos_orchestrator.locks import holding
 
-FOLDER_VERSION = 2
-"""Version 2 adds the manifest's `releases`."""
 SUMMARY_VERSION = 1
 """Of what is derived from a folder: its summary, a comparison, and its entry in the index."""
 MANIFEST, TASKS, RESULTS = "evaluation.json", "tasks.jsonl", "results.jsonl"
@@ -30,7 +28,7 @@ _ROW_KEYS = {
 
 
 class Manifest(BaseModel):
-    version: int = FOLDER_VERSION
+    version: int = formats.EVALUATION.version
     id: str = Field(default_factory=lambda: secrets.token_hex(6), pattern=r"^\w+$")
     created: float = Field(default_factory=time.time)
     dataset: str = ""
@@ -84,14 +82,11 @@ class Folder:
         path = self.path / MANIFEST
         try:
             stored = json.loads(path.read_bytes())
-            if stored["version"] == 1:
-                stored |= {"version": 2, "releases": ["0.1.0"]}
-            if stored["version"] != FOLDER_VERSION:
-                raise UsageError(f"{self.path} was written by a newer qitos. Upgrade qitos.")
+            stored = formats.EVALUATION.upgrade(stored, stored.pop("version"), self.path)
             return Manifest.model_validate(stored)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise UsageError(f"{path} is damaged. Restore it, or use another folder.") from None
 
     def save_json(self, name: str, content: Any) -> None:

@@ -17,10 +17,10 @@ from qitos_orchestrator.evaluation.code_scorer import Code
 from qitos_orchestrator.evaluation.scorers import (
     Choice,
     Exact,
+    Grade,
     Includes,
     Number,
     Scorer,
-    Verdict,
     text_of,
 )
 from qitos_orchestrator.evaluation.tasks import Task
@@ -34,10 +34,10 @@ class Judge(Scorer):
     needs_target = False
     journaled = True
 
-    def score(self, answer: Any, task: Task, files: Workspace) -> Verdict:
+    def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
         evidence = PROMPTS.render("reference", target=text_of(task.target))
         found = judge(JUDGE_ROLE, task.input, text_of(answer), evidence)
-        return Verdict(found.score, found.feedback)
+        return Grade(found.score, found.feedback)
 
 
 class _Contents(Mapping[str, bytes]):
@@ -72,7 +72,7 @@ class Function(Scorer):
         self.name = reference(function)
         self.version = source_fingerprint(function)
 
-    def score(self, answer: Any, task: Task, files: Workspace) -> Verdict:
+    def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
         given = (answer, task.target, jsonable(task.sample), _Contents(files))
         returned = awaited(self._function(*given))
         is_pair = isinstance(returned, tuple) and len(returned) == 2
@@ -83,7 +83,7 @@ class Function(Scorer):
                 "a scorer must return a bool or a score from 0 to 1, alone or as "
                 f"(score, feedback), and this returned {returned!r:.100}"
             )
-        return Verdict(float(score), feedback and str(feedback))
+        return Grade(float(score), feedback and str(feedback))
 
 
 _BUILT_IN = {scorer.name: scorer for scorer in (Exact, Includes, Number, Choice, Code, Judge)}

@@ -12,11 +12,11 @@ from qitos.core.model import ModelSpec
 from qitos.engine.journal import fingerprint
 from qitos_orchestrator.evaluation.arms import Arm, model_settings
 from qitos_orchestrator.evaluation.folder import RESULTS, Folder, Manifest, Row, encoded, replacing
-from qitos_orchestrator.evaluation.samples import Sample, Sampler, fatal_error, scorer_failed
+from qitos_orchestrator.evaluation.samples import Sample, SampleRunner, fatal_error, scorer_failed
 from qitos_orchestrator.evaluation.scorers import Scorer
 from qitos_orchestrator.evaluation.tally import Tally, outcome_of
 from qitos_orchestrator.evaluation.tasks import TaskList
-from qitos_orchestrator.evaluation.window import Purse, work_through
+from qitos_orchestrator.evaluation.throttle import Purse, work_through
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Evaluation:
         self.folder.save_manifest(self._before)
         self.folder.save_tasks(self.design.tasks)
 
-    def revise(self, sampler: Sampler, width: int) -> None:
+    def revise(self, sampler: SampleRunner, width: int) -> None:
         """Score rows again, and drop those to be retried. All of that happens, or none."""
         with replacing(self.folder.path / RESULTS, "wb") as file:
 
@@ -182,7 +182,7 @@ class Evaluation:
             file.flush()
             self.tallies[sample.arm].add(sample.position, row)
 
-    def run(self, sampler: Sampler, width: int, total_cost: float | None) -> None:
+    def run(self, sampler: SampleRunner, width: int, total_cost: float | None) -> None:
         purse, detached = Purse(total_cost, self._spent), self.manifest.cluster is not None
 
         def take(sample: Sample) -> None:
@@ -200,7 +200,7 @@ class Evaluation:
         with self.folder.appending() as file:
             work_through(self._samples(purse.admit), take, min(width, self.pending), sampler.cancel)
 
-    def detach(self, sampler: Sampler, width: int) -> None:
+    def detach(self, sampler: SampleRunner, width: int) -> None:
         """Score what the orchestrators have finished, and give them what they do not have."""
         stopped: deque[QitosError] = deque(maxlen=1)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunRecord, RunSpec
-from qitos.cluster.runs import read_run, submit_run
 from qitos.core.agent import AgentModule
 from qitos.core.cancel import CancelToken
 from qitos.core.decision import Decision
@@ -18,12 +17,12 @@ from qitos.engine.engine import Engine
 from qitos.engine.inputs import gather
 from qitos.engine.journal import fingerprint
 from qitos.engine.workspace import Workspace
-from qitos_orchestrator.driver import Assignment, Driver
+from qitos_orchestrator.assembly import Assembly
+from qitos_orchestrator.driver import DriveOrder, Driver
 from qitos_orchestrator.evaluation.folder import Row
-from qitos_orchestrator.evaluation.scorers import Scorer, Verdict
+from qitos_orchestrator.evaluation.scorers import Grade, Scorer
 from qitos_orchestrator.evaluation.tasks import Task
 from qitos_orchestrator.live_run import Watch
-from qitos_orchestrator.plan import Plan
 
 _UNTIL_COLLECTED = 30 * 24 * 3600
 _POLL_SECONDS = 0.25
@@ -37,11 +36,11 @@ class Sample:
     repeat: int
     run_id: str
     scoring: str
-    """Names all on which its score depends, apart from the answer."""
+    """Identifies everything that affects its score, apart from the answer."""
 
 
 class _Scoring(AgentModule[Any, Any, Any]):
-    def __init__(self, score: Callable[[], Verdict]) -> None:
+    def __init__(self, score: Callable[[], Grade]) -> None:
         super().__init__()
         self._score = score
 
@@ -50,7 +49,7 @@ class _Scoring(AgentModule[Any, Any, Any]):
 
 
 def _record(run_id: str, spec: RunSpec) -> RunRecord:
-    # With a fixed nonce too, any process finds the run's journal without being told.
+    # The nonce is fixed too, so that any process can find the run's journal.
     return RunRecord(run_id=run_id, nonce=fingerprint(run_id), spec=spec, files=spec.files)
 
 
@@ -64,7 +63,7 @@ def scorer_failed(row: Row) -> bool:
 
 
 @dataclass(frozen=True)
-class Sampler:
+class SampleRunner:
     driver: Driver
     local: LocalSetup
     scorer: Scorer
@@ -78,7 +77,7 @@ class Sampler:
 
     def _drive(self, record: RunRecord, **more: Any) -> RunRecord:
         common: dict[str, Any] = {"watch": self.watch, "cancel": self.cancel, "new": self.new}
-        return self.driver.drive(Assignment(record, self.local, **common, **more)).record
+        return self.driver.drive(DriveOrder(record, self.local, **common, **more)).record
 
     def _answered(self, run_id: str) -> RunRecord | None:
         stored = None if self.new else self.driver.history.find(run_id)
@@ -103,16 +102,16 @@ class Sampler:
         """Give the run to the orchestrators, or take it back from them if it has ended."""
         if record := self._answered(sample.run_id) or self.collect(sample, wait=False):
             return record
-        submit_run(self.driver.link, *self._new(sample, spec, keep=_UNTIL_COLLECTED))
+        self.driver.cluster.runs.submit(*self._new(sample, spec, keep=_UNTIL_COLLECTED))
         return None
 
     def collect(self, sample: Sample, wait: bool) -> RunRecord | None:
         """Move a detached run that has ended from Redis into history."""
-        link = self.driver.link
-        while (record := read_run(link, sample.run_id)) and record.spec.retention:
+        cluster = self.driver.cluster
+        while (record := cluster.runs.read(sample.run_id)) and record.spec.retention:
             if record.ended:
                 record = self._drive(record, revive=False)
-                link.run("forget", sample.run_id)
+                cluster.runs.forget(sample.run_id)
                 return record
             if not wait:
                 break
@@ -179,7 +178,7 @@ class Sampler:
             agent = _Scoring(lambda: self.scorer.score(answer, sample.task, files))
             models = self.local.keyring.router(self.judge, {}) if self.judge else self.local.models
             record = self._drive(
-                _record(run_id, spec), files=files, plan=Plan(Engine(agent), models)
+                _record(run_id, spec), files=files, assembly=Assembly(Engine(agent), models)
             )
         if error := fatal_error(record):
             raise error

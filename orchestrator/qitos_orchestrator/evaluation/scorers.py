@@ -25,7 +25,7 @@ _ONE_NUMBER = re.compile(
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Grade:
     score: float
     feedback: str | None = None
 
@@ -45,7 +45,7 @@ class Scorer:
         found = isinstance(task.target, str) and _WORKED_SOLUTION.search(task.target)
         return replace(task, target=found[1]) if found else task
 
-    def score(self, answer: Any, task: Task, files: Workspace) -> Verdict:
+    def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
         raise NotImplementedError
 
 
@@ -73,10 +73,8 @@ class _Matching(Scorer):
     def matches(self, answer: str, target: str) -> bool:
         raise NotImplementedError
 
-    def score(self, answer: Any, task: Task, files: Workspace) -> Verdict:
-        return Verdict(
-            float(any(self.matches(text_of(answer), one) for one in self._targets(task)))
-        )
+    def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
+        return Grade(float(any(self.matches(text_of(answer), one) for one in self._targets(task))))
 
 
 def _folded(text: str) -> str:

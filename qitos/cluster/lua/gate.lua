@@ -1,12 +1,10 @@
 -- The limits of one endpoint, shared by every process that calls it.
 local function gate_key(name) return P .. ':gate:' .. name end
 
--- An evaluation's requests stand in line behind all others.
-local function is_bulk(ticket) return string.sub(ticket, 1, 5) == 'bulk-' end
-
 -- Answers the ms until the next request is due, and how many of `ticket` and those behind it may go.
 -- `gap` and `token_gap` are the ms that this request takes out of the rpm and tpm allowances.
-function ops.enter_gate(name, ticket, most, gap, token_gap, ...)
+-- `priority` is 'bulk' for an evaluation's requests, which stand in line behind all others.
+function ops.enter_gate(name, priority, ticket, most, gap, token_gap, ...)
   local key = gate_key(name)
   local open, line = key .. ':open', key .. ':line'
   if call('ZSCORE', open, ticket) then return { 0, 1 } end
@@ -19,14 +17,15 @@ function ops.enter_gate(name, ticket, most, gap, token_gap, ...)
   call('ZREMRANGEBYSCORE', open, 0, int(now()))
   local ahead, waiting = 0, call('ZRANGE', line, 0, -1)
   for _, other in ipairs(waiting) do
-    if other == ticket or (is_bulk(other) and not is_bulk(ticket)) then break end
-    if call('EXISTS', key .. ':waiting:' .. other) == 1 then ahead = ahead + 1 else call('ZREM', line, other) end
+    local theirs = call('GET', key .. ':waiting:' .. other)
+    if other == ticket or (theirs == 'bulk' and priority ~= 'bulk') then break end
+    if theirs then ahead = ahead + 1 else call('ZREM', line, other) end
   end
   local paced = tonumber(gap) > 0 or tonumber(token_gap) > 0
   local room = limit - call('ZCARD', open)
   if wait > 0 or room <= ahead or (paced and ahead > 0) then
-    call('ZADD', line, 'NX', int(now() * (is_bulk(ticket) and 2 or 1)), ticket)
-    call('SET', key .. ':waiting:' .. ticket, 1, 'PX', 500)
+    call('ZADD', line, 'NX', int(now() * (priority == 'bulk' and 2 or 1)), ticket)
+    call('SET', key .. ':waiting:' .. ticket, priority, 'PX', 500)
     call('PEXPIRE', line, LEASE)
     return { math.max(math.ceil(wait), 0), 0 }
   end
@@ -44,7 +43,7 @@ function ops.enter_gate(name, ticket, most, gap, token_gap, ...)
   call('ZADD', open, unpack(admitted))
   call('PEXPIRE', open, 2 * LEASE)
   if paced then
-    -- A request that is a moment late keeps its place in the rhythm, or the rate would fall short.
+    -- Count from when a slightly late request was due, or the real rate would be below the limit.
     local function after(due, by) return string.format('%.3f', math.max(due, now() - math.min(by, 20)) + by) end
     call('HSET', key, 'next_request', after(next_request, tonumber(gap)),
       'next_tokens', after(next_tokens, tonumber(token_gap)))

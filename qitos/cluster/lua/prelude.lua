@@ -23,8 +23,8 @@ local function run_key(run) return P .. ':run:' .. run end
 
 local function is_live(status) return status == 'queued' or status == 'running' end
 
--- Live processes get here twice a second, so a longer gap means that Redis was away. Every lease
--- then looks stale through no fault of its holder, and all get one more period to renew.
+-- Whether an expired lease can be believed. Live processes call this twice a second, so a longer
+-- gap means that Redis was down. Nobody could renew then, so all get one more lease period.
 local function leases_count()
   local key = P .. ':pulse'
   local pulse = call('HMGET', key, 'last', 'calm')

@@ -17,7 +17,7 @@ end
 
 local function hold(id, queue, owner)
   call('ZADD', LEASES, int(now() + LEASE), id)
-  -- RQ's own sweep, which `rq info` sets off, would fail the job. It waits until ours is overdue.
+  -- RQ's own sweep, which `rq info` triggers, would fail the job. A later expiry lets ours go first.
   call('ZADD', registry('wip', queue), int(now() / 1000 + 120), id .. ':' .. owner)
 end
 
@@ -45,7 +45,7 @@ local function drop_queued_jobs(run)
 end
 
 -- Answers 1, and does nothing, if the journal has the job's result by now.
-function ops.enqueue(run, id, key, queue, data, description, stamp, force)
+function ops.enqueue(run, id, key, queue, data, description, stamp, force, blank)
   local meta = run_key(run)
   if not is_live(call('HGET', meta, 'status')) then return 0 end
   if call('HEXISTS', meta .. ':entries', key) == 1 then return 1 end
@@ -53,7 +53,8 @@ function ops.enqueue(run, id, key, queue, data, description, stamp, force)
   if status == 'started' or (status == 'queued' and force == '0') then return 0 end
   call('HSET', job_key(id), 'data', data, 'status', 'queued', 'origin', queue, 'timeout', -1,
     'description', description, 'created_at', stamp, 'enqueued_at', stamp,
-    'result_ttl', FINISHED_TTL, 'failure_ttl', FAILED_TTL, 'qitos_run', run, 'qitos_key', key)
+    'result_ttl', FINISHED_TTL, 'failure_ttl', FAILED_TTL, 'qitos_run', run, 'qitos_key', key,
+    'qitos_blank', blank)
   call('PEXPIRE', job_key(id), KEEP)
   -- No driver watches the job of a detached run, so RQ's sweep too must put it back.
   if key == '' then call('HSET', job_key(id), 'retries_left', 1000) end
@@ -68,19 +69,6 @@ function ops.enqueue(run, id, key, queue, data, description, stamp, force)
   return 0
 end
 
--- Whether the run's journal is known to hold nothing from within a job, so that its worker need
--- not ask before each call. A long journal is not searched.
-local function is_blank(run, key)
-  local entries = run_key(run) .. ':entries'
-  if call('HLEN', entries) > 64 then return false end
-  local path = string.match(key, '^[^#]*')
-  for _, stored in ipairs(call('HKEYS', entries)) do
-    local start = string.sub(stored, 1, #path + 1)
-    if start == path .. '.' or start == path .. '#' then return false end
-  end
-  return true
-end
-
 function ops.claim(worker, owner, wanted, stamp, queue)
   local claimed = {}
   if call('EXISTS', RQ .. ':suspended') == 1 then return claimed end
@@ -91,13 +79,13 @@ function ops.claim(worker, owner, wanted, stamp, queue)
       break
     end
     local job = call('HMGET', job_key(id), 'status', 'data', 'qitos_run', 'qitos_key', 'qitos_orphaned',
-      'started_at')
+      'started_at', 'qitos_blank')
     if job[1] == 'queued' then
       call('HSET', job_key(id), 'status', 'started', 'worker_name', worker, 'started_at', stamp,
         'qitos_owner', owner)
       hold(id, queue, owner)
       -- If it was started before, that worker may still be writing.
-      local blank = not job[6] and job[3] and job[4] and is_blank(job[3], job[4])
+      local blank = not job[6] and job[7] == '1'
       claimed[#claimed + 1] = { id, job[2] or '', job[3] or '', job[4] or '', job[5] or '0', blank and 1 or 0 }
     end
   end
@@ -117,11 +105,13 @@ end
 -- Only the owner may settle, so a worker that wakes from a pause changes nothing.
 function ops.settle(id, owner, outcome, keep, worker, stamp, reason, notice_key, notice)
   local key = job_key(id)
-  local job = call('HMGET', key, 'qitos_owner', 'origin', 'qitos_run', 'status')
+  local job = call('HMGET', key, 'qitos_owner', 'origin', 'qitos_run', 'status', 'qitos_key')
   if job[1] ~= owner or job[4] ~= 'started' then return 0 end
   local queue, run = job[2], job[3]
   let_go(id, queue, owner)
-  if outcome == 'returned' then
+  -- A run may be reopened between its end and the settling of its driver's job.
+  local reopened = outcome == 'finished' and job[5] == '' and call('HGET', run_key(run), 'status') == 'queued'
+  if outcome == 'returned' or reopened then
     requeue(id, queue)
     return 1
   end
@@ -167,7 +157,7 @@ function ops.sweep()
   for _, id in ipairs(call('ZRANGEBYSCORE', LEASES, 0, int(now()))) do orphan(id) end
 end
 
--- A supervisor saw this process die, so nobody need wait for its leases to run out.
+-- A supervisor saw this process die, so free its jobs and runs before their leases expire.
 function ops.bury(worker)
   call('DEL', RQ .. ':worker:' .. worker)
   call('SET', P .. ':dead:' .. worker, 1, 'PX', 3 * LEASE)

@@ -44,13 +44,13 @@ function ops.renew_run(run, fence)
 end
 
 -- Answers 1, or the entry that was there first, or 0 if the writer has no right to the run.
-function ops.append(run, nonce, fence, key, entry, input, output, cost, estimated)
+-- `questions` is what the entry adds to the number of open questions: 1, 0 or -1.
+function ops.append(run, nonce, fence, key, entry, questions, input, output, cost, estimated)
   local meta = run_key(run)
   local held = call('HMGET', meta, 'nonce', 'fence', 'driver')
   if held[1] ~= nonce or (fence ~= '' and held[2] ~= fence) then return 0 end
   if not append(run, key, entry, fence == '' and held[3]) then return call('HGET', meta .. ':entries', key) end
-  if string.find(key, '#question-', 1, true) then call('HINCRBY', meta, 'questions', 1) end
-  if string.find(key, '#answer-', 1, true) then call('HINCRBY', meta, 'questions', -1) end
+  if questions ~= '0' then call('HINCRBY', meta, 'questions', questions) end
   if input then
     call('HINCRBY', meta, 'calls', 1)
     call('HINCRBY', meta, 'input_tokens', input)
@@ -68,16 +68,17 @@ function ops.open_blobs(run)
   call('PEXPIRE', run_key(run) .. ':blobs', ttl > 0 and ttl or 60000)
 end
 
--- With the status 'queued' the run is only let go, and its jobs carry on.
-function ops.finish(run, fence, status, record, retention)
+function ops.release(run, fence)
   local meta = run_key(run)
   if call('HGET', meta, 'fence') ~= fence then return 0 end
-  call('HDEL', meta, 'driver', 'fence', 'lease') -- A deletion first: a full Redis then allows the rest.
-  if status == 'queued' then
-    if call('HGET', meta, 'status') == 'running' then call('HSET', meta, 'status', status) end
-    return 1
-  end
-  call('HSET', meta, 'status', status, 'record', record)
+  call('HDEL', meta, 'driver', 'fence', 'lease') -- A full Redis allows writes only after a deletion.
+  if call('HGET', meta, 'status') == 'running' then call('HSET', meta, 'status', 'queued') end
+  return 1
+end
+
+function ops.finish(run, fence, status, record, retention)
+  if ops.release(run, fence) == 0 then return 0 end
+  call('HSET', run_key(run), 'status', status, 'record', record)
   drop_queued_jobs(run)
   keep_for(run, retention)
   return 1
@@ -97,9 +98,18 @@ function ops.cancel(run)
   return status
 end
 
--- A cancelled run's driver writes on for a moment.
+-- True also for a cancelled run, until its driver has written its last entry.
 function ops.is_driven(run)
   return tonumber(call('HGET', run_key(run), 'lease') or 0) > now() and 1 or 0
+end
+
+function ops.reopen(run, nonce, record)
+  local meta = run_key(run)
+  if call('HGET', meta, 'nonce') ~= nonce or ops.is_driven(run) == 1 then return 0 end
+  call('HDEL', meta, 'driver', 'fence', 'lease')
+  call('HSET', meta, 'record', record, 'status', 'queued')
+  keep_for(run, KEEP)
+  return 1
 end
 
 function ops.read_run(run)

@@ -1,4 +1,4 @@
-"""Calls to a server from any thread, over one connection that is made again when it is lost."""
+"""Calls to a server from any thread, over one connection that reconnects when it is lost."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from qitos.core.errors import ToolError, UsageError
 from qitos.core.host import McpServer
 from qitos.core.loop import BackgroundLoop
 from qitos.core.text import shorten
-from qitos.kit.mcp.connection import THREAD, Connection
+from qitos.kit.mcp.connection import THREAD, McpConnection
 from qitos.kit.mcp.settings import without_secrets
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Server:
         """`stderr` is the file for what a stdio server prints, which may hold secrets."""
         self._name, self._settings, self._stderr = name, settings, stderr
         self._loop: BackgroundLoop = _loop()
-        self._connection: Connection | None = None
+        self._connection: McpConnection | None = None
         self._holders: set[asyncio.Task[None]] = set()
 
     def tools(self, cancel: CancelToken) -> list[dict[str, Any]]:
@@ -61,7 +61,7 @@ class Server:
         ]
 
     def call(self, tool: str, arguments: dict[str, Any], cancel: CancelToken) -> str:
-        if self._settings.tools and tool not in self._settings.tools:  # A journaled list had it.
+        if self._settings.tools and tool not in self._settings.tools:  # From a replayed list.
             raise ToolError(f"This host's settings do not allow the tool {tool!r}.")
         request = self._request(lambda client: client.call_tool(tool, arguments))
         result = self._loop.run(request, cancel)
@@ -79,9 +79,9 @@ class Server:
             return [self._clean(item) for item in value]
         return without_secrets(self._settings, value) if isinstance(value, str) else value
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> McpConnection:
         if self._connection is None or self._connection.retired:
-            self._connection = Connection(self._settings, self._stderr)
+            self._connection = McpConnection(self._settings, self._stderr)
             self._holders.add(self._connection.task)  # The loop refers to tasks only weakly.
             self._connection.task.add_done_callback(self._holders.discard)
         return self._connection
@@ -105,8 +105,8 @@ class Server:
             fault = self._fault(error, connection)
             raise ToolError(f"The MCP server {self._name} {fault}") from None
 
-    def _fault(self, error: BaseException, connection: Connection) -> str:
-        """In our own words, because those of the libraries hold the address or the command."""
+    def _fault(self, error: BaseException, connection: McpConnection) -> str:
+        """Describe `error` without its message, which may hold a secret URL or command."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         seconds = self._settings.timeout if connection.has_opened else connection.start_seconds
@@ -142,7 +142,7 @@ async def _all_tools(client: Client) -> list[types.Tool]:
 
 
 async def _responds(client: Client) -> bool:
-    """Tells a slow tool, after which a server keeps its state, from a server that hangs."""
+    """Whether the server still answers. If only one tool was slow, we keep the connection."""
     try:
         await asyncio.wait_for(client.list_tools(), _PROBE_SECONDS)
     except Exception:

@@ -27,14 +27,14 @@ def _from_another_thread(record: logging.LogRecord) -> bool:
 
 
 def _silence_libraries() -> None:
-    """They log addresses and messages. Other code's use of them is left alone."""
+    """Drop the MCP and HTTP libraries' logs on our thread: they hold URLs and messages."""
     for name in list(logging.root.manager.loggerDict):
         if name.startswith(("mcp", "httpx", "httpcore")) or name == "client":
             logging.getLogger(name).addFilter(_from_another_thread)
 
 
-class Connection:
-    """A task of its own holds the client, which must be opened and closed by the same task."""
+class McpConnection:
+    """Holds the client in a dedicated task, because one task must both open and close it."""
 
     def __init__(self, settings: McpServer, stderr: str) -> None:
         self._settings, self._stderr = settings, stderr
@@ -86,7 +86,7 @@ class Connection:
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
-        """Messages are relayed, to learn when a server that nobody is calling has gone."""
+        """Relay incoming messages, so that we notice when an idle server disconnects."""
         async with AsyncExitStack() as stack:
             incoming, outgoing = await self._streams(stack)
             send, receive = anyio.create_memory_object_stream[Any]()

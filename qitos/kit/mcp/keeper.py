@@ -15,7 +15,7 @@ _GRACE_SECONDS = 1
 
 def main(worker: int, command: list[str]) -> None:
     server = subprocess.Popen(command)
-    # The pipes are the server's alone, so that each side sees it when the other closes them.
+    # Close our copies of the pipes, so that the worker and the server each see the other's EOF.
     os.close(0)
     os.close(1)
     while os.getppid() == worker and server.poll() is None:

@@ -1,4 +1,4 @@
-"""What a server's settings demand of this host, and what in them must stay on it."""
+"""Checks that this host can run an MCP server, and hides the secrets in its settings."""
 
 import os
 import re
@@ -18,7 +18,7 @@ def program_of(server: McpServer) -> str | None:
 
 
 def require_usable(name: str, server: McpServer) -> None:
-    """These faults end the run, since every later call would meet them too."""
+    """Raise `UsageError`, which ends the run, since every later call would fail too."""
     if not find_spec("mcp"):
         raise UsageError(str(missing_extra("mcp", f"The MCP server {name}")))
     if server.command and not program_of(server):

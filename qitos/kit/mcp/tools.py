@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 def mcp_tools(server: str) -> list[Tool]:
     """The tools of a server in the host's settings. Call it during a run, as in `init_state`.
 
-    The list is journaled, so a replay shows the same prompt whatever the server has become.
+    The list is journaled, so a replay builds the same prompt even if the server's tools changed.
     """
     current = runtime()
     try:
         listed = current.record("mcp_tools", lambda: _reach(server).tools(current.cancel), server)
     except ToolError as error:
-        current.emit("warning", message=str(error))
+        current.warn(str(error))
         raise
     by_name = {one["name"]: one for one in listed}
     return [_McpTool(server, word, by_name[name]) for word, name in identifiers(by_name).items()]
@@ -50,4 +50,4 @@ class _McpTool(Tool):
         self.parameters = Parameters({"properties": {}} | listed["parameters"])
 
     def _validated(self, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        return [], given  # The server judges the values.
+        return [], given  # The server validates the values.

@@ -70,4 +70,4 @@ def fill(rows: Sequence[Row], jobs: Sequence[Job], quorum: int | None = None) ->
             continue
         row["error"] = str(result.error)
         if not isinstance(result.error, LeftBehind):
-            current.emit("warning", message=f"Going on without {made.label}. {result.error}")
+            current.warn(f"Going on without {made.label}. {result.error}")

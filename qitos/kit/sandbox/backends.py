@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from qitos.kit.sandbox.warden.protocol import Access, Confinement, Request
+from qitos.kit.sandbox.warden.protocol import Access, Confinement, WardenRequest
 
 # Not all of /usr and /etc: projects live in /usr/src, and secrets in /etc and /usr/local/etc.
 _SYSTEM = (
@@ -45,13 +45,13 @@ def outermost(wanted: Iterable[str]) -> list[str]:
 
 
 class Backend:
-    """By itself, the backend that confines nothing."""
+    """The base of all backends, and itself the backend `none`, which confines nothing."""
 
     name = "none"
     own_processes = 0
-    """How many processes it keeps beside the program."""
+    """How many helper processes it runs. They are added to the program's process limit."""
     sigkill = "SIGKILL"
-    """What to say of a program that was killed, though not by the warden."""
+    """The cause to report for a SIGKILL that did not come from the warden."""
 
     def installed(self) -> bool:
         return True
@@ -62,7 +62,7 @@ class Backend:
     def confinement(self, access: Access) -> Confinement | None:
         return None
 
-    def adapted(self, request: Request, access: Access) -> Request:
+    def adapted(self, request: WardenRequest, access: Access) -> WardenRequest:
         """The request for an unconfined program, made into one for this backend."""
         argv = self.command(request["argv"], access)
         return {**request, "argv": argv, "confinement": self.confinement(access)}

@@ -14,7 +14,7 @@ from qitos.core.errors import UsageError
 KEPT_DAYS = 14
 
 _READY = "ready"
-"""Written last, so that a folder which a killed process left is made again."""
+"""A marker file, written last. A folder without it is unfinished, and is rebuilt."""
 
 
 def cached(key: str, fill: Callable[[Path], None], cancel: CancelToken) -> Path:

@@ -19,7 +19,7 @@ from qitos.kit.sandbox.backends import Backend
 from qitos.kit.sandbox.indexes import PROXIES
 from qitos.kit.sandbox.interpreter import SYSTEM_PATH, Programs
 from qitos.kit.sandbox.runner import ProcessSandbox
-from qitos.kit.sandbox.warden.protocol import Access, Request
+from qitos.kit.sandbox.warden.protocol import Access, WardenRequest
 
 THREADS_PER_PROCESS = 8
 ENGINE_BYTES = 256 * MIB
@@ -47,9 +47,9 @@ class Container(Backend):
         self.name = os.path.basename(engine)
         self._engine, self._image = engine, image
 
-    def adapted(self, request: Request, access: Access) -> Request:
+    def adapted(self, request: WardenRequest, access: Access) -> WardenRequest:
         scratch = Path(request["scratch"])
-        # In a file, since arguments are public. Both engines would add the host's proxies.
+        # Use a file, since `ps` shows arguments. Blank the proxies, which both engines would add.
         variables = dict.fromkeys(PROXIES, "") | request["env"]
         lines = "".join(f"{name}={text}\n" for name, text in variables.items())
         (scratch / "etc/environment").write_bytes(os.fsencode(lines))
@@ -67,7 +67,7 @@ class Container(Backend):
             *(f"--volume={mount}" for mount in mounts),
             f"--env-file={scratch / 'etc/environment'}",
             f"--workdir={request['cwd']}",
-            # The shell stays as process 1, which ignores signals that a program would die of.
+            # Keep a shell as process 1: the program would ignore fatal signals in that place.
             *("--entrypoint=/bin/sh", self._image),
             *("-c", 'exec 3>&1 2>/dev/null; ("$@" 2>&3 3>&-); exit', "sh"),
         ]
@@ -80,7 +80,7 @@ class Container(Backend):
         }
 
 
-def _limits(request: Request) -> list[str]:
+def _limits(request: WardenRequest) -> list[str]:
     ulimits = {"fsize": request["file_bytes"], "core": 0}
     # podman's defaults can be more than we may grant, and then nothing starts.
     for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):

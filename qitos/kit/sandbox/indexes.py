@@ -1,4 +1,4 @@
-"""What a set-up command is told of how this host reaches its package index."""
+"""The host's package index, proxy and certificate settings, for a set-up command."""
 
 import configparser
 import os
@@ -25,7 +25,7 @@ _VARIABLES = {
 
 
 def index_variables() -> dict[str, str]:
-    """From pip's files and the environment. Nothing else of either is passed on."""
+    """Read from pip's config files and the environment. Only `_VARIABLES` are passed on."""
     given = _pip_settings() | dict(os.environ)
     return {name: " ".join(text.split()) for name, text in given.items() if name in _VARIABLES}
 

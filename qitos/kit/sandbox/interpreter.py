@@ -18,7 +18,7 @@ MAX_LISTED = 30
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
-# Named even when they were only installed for the sake of something else.
+# Listed for the model even when they are installed only as dependencies.
 _STAPLES = {
     *("bs4", "lxml", "matplotlib", "networkx", "numpy", "openpyxl", "pandas", "pdfplumber"),
     *("PIL", "pytest", "scipy", "sklearn", "sympy", "torch"),
@@ -30,14 +30,14 @@ _TOOLING = re.compile(
 
 @dataclass(frozen=True)
 class Programs:
-    """What runs the code, named as the sandbox sees it."""
+    """The interpreter and shell that run code, by their paths inside the sandbox."""
 
     python: str | None
     """An image may have none."""
     shell: str
     path: str
     readable: tuple[str, ...]
-    """What they need of the host's files."""
+    """The host's paths that they need to read."""
     image: str | None = None
     """The id of the image that they are in."""
     made: Path | None = None
@@ -49,7 +49,7 @@ class Programs:
         found = shutil.which(os.path.expanduser(command))
         if found is None:
             raise _not_working(command, "there is no such program")
-        # Not resolved: a virtual environment is known by the place of its link.
+        # Do not resolve links: Python finds its virtual environment from the link's location.
         layout = _layout(os.path.abspath(found))
         python = layout["executable"]
         readable = outermost([*system_paths(), *layout["readable"], *_link_chain(python)])
@@ -58,7 +58,7 @@ class Programs:
 
 
 def description(survey: dict[str, Any]) -> str:
-    """From the answer of `guest/survey.py`."""
+    """One line for a prompt, from the output of `guest/survey.py`."""
     modules = _worth_knowing(survey["distributions"])
     extras = f"and {', '.join(modules)}" if modules else "only"
     return f"Python {survey['version']} with the standard library {extras}."
@@ -103,20 +103,20 @@ def _link_chain(path: str) -> list[str]:
 
 
 def _worth_knowing(distributions: list[dict[str, Any]]) -> list[str]:
-    """The import names of the staples, and of what was installed for its own sake."""
-    dragged_in = _dragged_in(distributions)
+    """The import names of `_STAPLES`, and of packages that are not just dependencies."""
+    dependencies = _dependencies(distributions)
     chosen: set[str] = set()
     for each in distributions:
         project, modules = _project(each["name"]), each["modules"]
         chosen.update(_STAPLES.intersection(modules))
-        if project not in dragged_in and not _TOOLING.fullmatch(project):
+        if project not in dependencies and not _TOOLING.fullmatch(project):
             namesakes = [module for module in modules if _project(module) == project]
             chosen.update(namesakes or [m for m in modules if m not in ("test", "tests")][:2])
     ranked = sorted(chosen, key=lambda module: (module not in _STAPLES, module))
     return sorted(ranked[:MAX_LISTED], key=str.lower)
 
 
-def _dragged_in(distributions: list[dict[str, Any]]) -> set[str]:
+def _dependencies(distributions: list[dict[str, Any]]) -> set[str]:
     """The projects that another requires, outright or in an extra that a third one asks for."""
     requirements = [
         (_project(each["name"]), text) for each in distributions for text in each["requires"]

@@ -1,4 +1,4 @@
-"""Links what a build made into the workspace, for the length of one program."""
+"""Links a set-up command's build products into the workspace while one program runs."""
 
 import os
 from contextlib import suppress
@@ -8,7 +8,7 @@ from qitos.kit.sandbox.guest.start import lend
 
 
 def lend_made(made: Path, folder: Path, scratch: Path) -> None:
-    """Lend what a set-up command left in `made`, wherever the workspace has nothing of its own."""
+    """Link each file in `made` into the workspace, unless the workspace has that path."""
     for parent, folders, names in os.walk(made):
         here = folder / Path(parent).relative_to(made)
         shared = [n for n in folders if (here / n).is_dir() and not (here / n).is_symlink()]

@@ -1,4 +1,4 @@
-"""Makes a program's output fit for a model."""
+"""Shortens and annotates a program's output for a model."""
 
 
 def cut(text: str, limit: int, dropped_bytes: int, dropped_lines: int) -> str:

@@ -19,7 +19,7 @@ class SandboxUnavailable(ToolError):
 
 @dataclass(frozen=True)
 class Environment:
-    """What a run asks its code to run in."""
+    """The set-up command and container image that a run asks for."""
 
     setup: str | None = None
     image: str | None = None

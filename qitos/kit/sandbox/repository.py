@@ -1,4 +1,4 @@
-"""Lends a folder a git repository whose one commit is the run's starting files."""
+"""Gives a folder a temporary git repository, whose one commit is the run's starting files."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _VARIABLES = {
     "GIT_CONFIG_NOSYSTEM": "1",
     **{f"GIT_{who}_NAME": "qitos" for who in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{who}_EMAIL": "qitos@localhost" for who in ("AUTHOR", "COMMITTER")},
-    # A fixed date gives the commit the same name on every host.
+    # A fixed date gives the commit the same hash on every host.
     **{f"GIT_{who}_DATE": "2000-01-01T00:00:00Z" for who in ("AUTHOR", "COMMITTER")},
 }
 

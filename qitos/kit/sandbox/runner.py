@@ -1,4 +1,4 @@
-"""Turns a piece of code into a program to watch, and its outcome into text for a model."""
+"""Runs a piece of code under a warden, and turns the outcome into text for a model."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ from qitos.kit.sandbox.output import cut, with_note
 from qitos.kit.sandbox.protocol import Execution, Language
 from qitos.kit.sandbox.scratch import furnish, variables
 from qitos.kit.sandbox.slots import Slots
-from qitos.kit.sandbox.warden.protocol import Access, Reply, Request
+from qitos.kit.sandbox.warden.protocol import Access, WardenRequest, WardenResponse
 from qitos.kit.sandbox.wardens import run_watched
 
 FLOOD_BYTES = 64 * MIB
@@ -35,7 +35,7 @@ _RESOLVER_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf")
 
 @dataclass(frozen=True)
 class Grant:
-    """What a set-up command gets beyond other programs. With it comes the network."""
+    """A set-up command's extra access. A program with a grant also gets the network."""
 
     readable: list[str]
     writable: list[str]
@@ -63,7 +63,7 @@ class ProcessSandbox:
         return description(json.loads(answer.splitlines()[-1]))
 
     def ask(self, language: Language, code: str) -> str:
-        """The output of our own code, which neither tight settings nor a busy host may hinder."""
+        """Run our own code and return its output, with default limits and without a slot."""
         roomy = ProcessSandbox(SandboxSettings(max_output=16 * MIB), self.backend, self.programs)
         with tempfile.TemporaryDirectory(prefix="qitos-") as folder:
             done = roomy.run_now(language, code, Path(folder), CancelToken())
@@ -91,7 +91,7 @@ class ProcessSandbox:
         timeout: float | None = None,
         grant: Grant | None = None,
     ) -> Execution:
-        """Without waiting for a slot."""
+        """Like `run`, without waiting for a slot."""
         program = self.programs.python if language == "python" else self.programs.shell
         if program is None:
             return Execution(127, "There is no Python here. Use the shell.\n")
@@ -125,7 +125,7 @@ class ProcessSandbox:
         return Execution(reply["returncode"], output, timed_out=reply["limit"] == "time")
 
     def _starter(self, folder: Path, scratch: Path) -> list[str]:
-        """What makes a project in the workspace importable. A few loose files are spared it."""
+        """The command prefix that makes the workspace's projects importable, if it may have any."""
         entries = (one for one in folder.iterdir() if not one.name.startswith("."))
         possible = any(one.is_dir() or one.name in _PROJECT_FILES for one in entries)
         if not (self.programs.python and (possible or self.programs.made)):
@@ -135,14 +135,14 @@ class ProcessSandbox:
 
     def _request(
         self, argv: list[str], folder: Path, scratch: Path, seconds: float
-    ) -> tuple[Request, Access]:
+    ) -> tuple[WardenRequest, Access]:
         access: Access = {
             "readable": list(self.programs.readable),
             "writable": [str(folder), str(scratch)],
             "private": furnish(scratch, self.programs),
             "network": False,
         }
-        request: Request = {
+        request: WardenRequest = {
             "argv": argv,
             "confinement": None,
             "cleanup": [],
@@ -158,7 +158,7 @@ class ProcessSandbox:
         }
         return request, access
 
-    def _cause_of_death(self, request: Request, reply: Reply) -> str | None:
+    def _cause_of_death(self, request: WardenRequest, reply: WardenResponse) -> str | None:
         if limit := reply["limit"]:
             return {
                 "time": f"time limit of {request['seconds']:g} s reached",
@@ -174,7 +174,7 @@ class ProcessSandbox:
         return signal.Signals(number).name if number in _CRASHES else None
 
 
-def _widen(request: Request, access: Access, grant: Grant) -> None:
+def _widen(request: WardenRequest, access: Access, grant: Grant) -> None:
     request["env"] |= grant.variables
     request["file_bytes"] = SETUP_FILE_BYTES
     access["network"] = True

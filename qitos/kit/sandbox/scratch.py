@@ -9,7 +9,7 @@ from qitos.kit.sandbox.interpreter import Programs
 
 
 def furnish(scratch: Path, programs: Programs) -> dict[str, str]:
-    """Fill the folder. Returns the paths of the host for which it has stand-ins."""
+    """Fill the folder, and map each host path that it replaces, such as /tmp, to its copy."""
     user, group = os.geteuid(), os.getegid()
     files = {
         "etc/passwd": f"sandbox:x:{user}:{group}::{scratch}:/bin/sh\n"
@@ -50,7 +50,7 @@ def variables(scratch: Path, folder: Path, programs: Programs) -> dict[str, str]
         # pytest would load our fixtures, whose source the sandbox may not be able to read.
         "PYTEST_ADDOPTS": "-p no:cacheprovider -p no:qitos",
         "MPLBACKEND": "Agg",
-        # A slot is one CPU.
+        # Each program is meant to use one CPU.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }

@@ -127,7 +127,7 @@ def _probe(backend: Backend, programs: Programs) -> str | None:
         folder.mkdir()
         outside.touch()
         code = _PROBE.format(outside=str(outside), address=listener.getsockname())
-        # With default limits and no slot: neither tight settings nor a busy host are a fault.
+        # Use default limits and no slot, so that tight settings or a busy host cannot fail it.
         sandbox = ProcessSandbox(SandboxSettings.model_validate({}), backend, programs)
         try:
             result = sandbox.run_now("python", code, folder, CancelToken())

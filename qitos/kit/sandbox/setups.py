@@ -31,7 +31,7 @@ def set_up(
 ) -> ProcessSandbox:
     """A sandbox like `base`, with what the command installs."""
     files = Workspace() if _names_only_packages(command) else files
-    # The packages of a chosen interpreter or image are wanted. Those of qitos itself are not.
+    # Inherit the packages of an interpreter or image that the user chose, but not qitos's own.
     inherits = bool(base.settings.python or base.programs.image)
     python = base.programs.python
     interpreter = [base.programs.image or os.path.realpath(python or ""), python, inherits]
@@ -56,7 +56,7 @@ def _using(base: ProcessSandbox, root: Path) -> ProcessSandbox:
 
 
 def _with_venv(programs: Programs, root: Path) -> Programs:
-    # The host never asks this interpreter anything: its packages would run unconfined.
+    # Never run this interpreter outside the sandbox: its packages would run unconfined.
     return replace(
         programs,
         python=programs.python and str(root / "venv/bin/python"),
@@ -104,7 +104,7 @@ def _fill(
 
 
 def _keep_only_new(folder: Path, files: Workspace) -> None:
-    """With the starting files gone, no stale copy of them can be imported."""
+    """Delete the starting files, so that no stale copy of them can be imported."""
     given = files.entries()
     for parent, folders, names in os.walk(folder, topdown=False):
         for path in (Path(parent, name) for name in (*folders, *names)):

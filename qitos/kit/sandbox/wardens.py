@@ -1,4 +1,4 @@
-"""The caller's side of the warden processes, which are kept for the next program."""
+"""Starts warden processes and talks to them. An idle one is reused for the next program."""
 
 import atexit
 import importlib.util
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ToolError
-from qitos.kit.sandbox.warden.protocol import Reply, Request
+from qitos.kit.sandbox.warden.protocol import WardenRequest, WardenResponse
 
 GRACE_SECONDS = 30
 
@@ -35,11 +35,11 @@ class _Warden:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: Request) -> Reply:
+    def ask(self, request: WardenRequest) -> WardenResponse:
         self._socket.settimeout(min(request["seconds"] + GRACE_SECONDS, 2**31))
         with suppress(OSError, ValueError), self._socket.makefile("rb") as replies:
             self._socket.sendall(json.dumps(request).encode() + b"\n")
-            reply: Reply = json.loads(replies.readline())
+            reply: WardenResponse = json.loads(replies.readline())
             return reply
         raise ToolError("The process that watches the code stopped answering. Run the code again.")
 
@@ -67,7 +67,7 @@ def _import_path() -> str:
 _idle: list[_Warden] = []
 
 
-def run_watched(request: Request, cancel: CancelToken) -> Reply:
+def run_watched(request: WardenRequest, cancel: CancelToken) -> WardenResponse:
     """Run a program. It and its descendants are dead by the time this returns or raises."""
     warden = _take()
     try:

@@ -8,6 +8,7 @@ from qitos.core.decision import Action, Decision
 from qitos.core.parser import ReActTextParser
 from qitos.core.prompts import Prompts
 from qitos.core.text import plain_answer
+from qitos.engine import keys
 from qitos.engine.runtime import runtime
 
 PROMPTS = Prompts(__file__)
@@ -70,7 +71,7 @@ class CodeBlockParser:
 def _ran_before() -> bool:
     """Version 0.1 ran every block. Where one of its runs did, a replay must go the same way."""
     current = runtime()
-    done = current.standing.get(current.path_of(current.calls + 1))
+    done = current.standing.get(keys.child(current.path, current.calls + 1))
     return done is not None and done[0] == f"tool {RUN}"
 
 

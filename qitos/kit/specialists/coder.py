@@ -65,7 +65,7 @@ class Coder(AgentModule[CoderState, dict[str, Any], Action]):
         try:
             current_sandbox()
         except SandboxUnavailable as error:
-            current.emit("warning", message=str(error))
+            current.warn(str(error))
             raise
         return CoderState(
             task,

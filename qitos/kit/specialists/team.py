@@ -4,8 +4,9 @@ import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from qitos.core.agent import Agent, is_agent
+from qitos.core.agent import Agent
 from qitos.core.errors import UsageError
+from qitos.core.named import is_agent
 from qitos.core.prompts import Prompts
 from qitos.core.tool import Tool, as_tool
 from qitos.engine.catalog import reference

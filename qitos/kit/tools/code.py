@@ -32,7 +32,7 @@ execute = job(name="code.execute", lane="code")(execute_here)
 
 
 def _run(language: Language, code: str, timeout: float | None) -> str:
-    # A job's arguments are part of its key, which runs from before `timeout` existed rely on.
+    # Omit an unset timeout: arguments are hashed into the job's key, and older runs had none.
     work = execute(language, code) if timeout is None else execute(language, code, timeout)
     done = runtime().run(work)
     if done["returncode"]:

@@ -34,11 +34,11 @@ warnings.filterwarnings("ignore", module=r"openpyxl\.")
 
 
 class BinaryFile(ToolError):
-    """It holds no text, so a search passes over it without a word."""
+    """The file holds no text. A search skips it silently."""
 
 
 class _Unreadable(Exception):
-    """Ends a sentence that starts with the file's name."""
+    """A document cannot be read. The message is shown after the file's name."""
 
 
 _TOO_LARGE = "expands to more than can be read here. Ask for a smaller part of it."

@@ -29,7 +29,7 @@ def write_file(path: str, text: str) -> str:
     return f"Wrote {path}."
 
 
-# Stored runs and queued jobs know it by the module that it was released in.
+# Stored runs and queued jobs refer to this tool by the module that it was released in.
 write_file.__module__ = "qitos.kit.tools.code"
 
 

@@ -60,7 +60,7 @@ def search_files(text: str, path: str = ".", page: int = 1, regex: bool = False)
     skipped: list[str] = []
 
     def matches() -> Iterator[str]:
-        # What a link leads to is searched under its own name.
+        # Skip links: their targets are searched under their own names.
         for name in (name for name in paths if not entries[name].link):
             runtime().cancel.check()
             try:
@@ -84,7 +84,7 @@ FILE_TOOLS: list[Tool] = [list_files, read_file, search_files]
 def locate(path: str) -> tuple[str, list[str]]:
     """Where `path` leads through links, and the one file there or all files in that folder."""
     files, real = runtime().files, posixpath.normpath(path)
-    with suppress(ToolError):  # What is outside the workspace is not found, like any wrong name.
+    with suppress(ToolError):  # A path outside the workspace is reported as not found.
         real = files.resolved(path or ".")
     paths = list(files.entries())
     if real == ".":

@@ -1,4 +1,4 @@
-"""A text file as a model sees it, and the way back to the file's own encoding and line ends."""
+"""Decodes a text file for a model, and saves edits in the file's own encoding and line ends."""
 
 import re
 import statistics
@@ -51,7 +51,7 @@ class PlainText:
         return str(statistics.mode(re.findall(self._line_end, self._saved) or ["\n"]))
 
     def _ended(self, new: str, old: str, usual: str) -> str:
-        """`new`, where a line ends as the line of `old` that it keeps or replaces."""
+        """Give each line of `new` the line end of the line of `old` that it keeps or replaces."""
         *lines, rest = new.split("\n")
         old_ends = re.findall(self._line_end, old)
         ends = [statistics.mode(old_ends or [usual])] * len(lines)

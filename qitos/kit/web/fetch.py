@@ -25,7 +25,7 @@ _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; qitos)", "Accept-Encoding": 
 
 
 @dataclass(frozen=True)
-class Request:
+class WebRequest:
     url: URL
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     json: Any = None
@@ -34,7 +34,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Response:
+class WebResponse:
     url: URL
     status: int
     content_type: str
@@ -49,7 +49,9 @@ def parse_url(text: str) -> URL:
         raise ToolError(f"That is not a valid web address: {error}.") from None
 
 
-def fetch(request: Request, allow: Sequence[str], timeout: float, cancel: CancelToken) -> Response:
+def fetch(
+    request: WebRequest, allow: Sequence[str], timeout: float, cancel: CancelToken
+) -> WebResponse:
     cancel.check()
     host = request.url.raw_host
     try:
@@ -63,7 +65,7 @@ def fetch(request: Request, allow: Sequence[str], timeout: float, cancel: Cancel
         raise ToolError(f"Could not fetch from {host}: {cause}") from None
 
 
-def _run(work: Coroutine[Any, Any, Response], cancel: CancelToken) -> Response:
+def _run(work: Coroutine[Any, Any, WebResponse], cancel: CancelToken) -> WebResponse:
     """Run on a thread of its own, because the caller's may already have an event loop."""
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         task = loop.create_task(work)
@@ -81,7 +83,7 @@ def _run(work: Coroutine[Any, Any, Response], cancel: CancelToken) -> Response:
 
 
 class CheckedResolver(aiohttp.ThreadedResolver):
-    """The connection uses these very results, so a name cannot change after its check."""
+    """Applies the address rule to the addresses that are connected to, against DNS rebinding."""
 
     def __init__(self, allow: Sequence[str]) -> None:
         super().__init__()
@@ -97,12 +99,12 @@ class CheckedResolver(aiohttp.ThreadedResolver):
         return [result for result, reason in zip(results, reasons, strict=True) if not reason]
 
 
-async def _follow(request: Request, allow: Sequence[str]) -> Response:
+async def _follow(request: WebRequest, allow: Sequence[str]) -> WebResponse:
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(resolver=CheckedResolver(allow), use_dns_cache=False),
         headers=_HEADERS,
         timeout=aiohttp.ClientTimeout(),
-        trust_env=False,  # A proxy would resolve names itself, out of the rule's sight.
+        trust_env=False,  # A proxy would resolve names itself, bypassing the address rule.
     ) as session:
         for hop in range(MAX_REDIRECTS + 1):
             url = request.url
@@ -119,7 +121,7 @@ async def _follow(request: Request, allow: Sequence[str]) -> Response:
                 location = reply.headers.get("Location")
                 if not (request.follow_redirects and reply.status in _REDIRECTS and location):
                     body = await _body(reply)
-                    return Response(url, reply.status, reply.content_type, reply.charset, body)
+                    return WebResponse(url, reply.status, reply.content_type, reply.charset, body)
             request = replace(request, url=url.join(parse_url(location)))
     raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
 

@@ -11,7 +11,7 @@ from yarl import URL
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ToolError
 from qitos.core.host import WebSettings
-from qitos.kit.web.fetch import Request, Response, fetch, parse_url
+from qitos.kit.web.fetch import WebRequest, WebResponse, fetch, parse_url
 
 MAX_RESULTS = 8
 _MAX_SNIPPET_CHARACTERS = 300
@@ -58,7 +58,7 @@ def _endpoint(provider: str, search_url: str | None) -> URL:
     return (url / _PATHS[provider]).with_query(url.query) if url.path.endswith("/") else url
 
 
-def _request(provider: str, url: URL, query: str, key: str) -> Request:
+def _request(provider: str, url: URL, query: str, key: str) -> WebRequest:
     headers, body = {"Accept": "application/json"}, None
     if provider == "brave":
         headers["X-Subscription-Token"] = key
@@ -70,10 +70,10 @@ def _request(provider: str, url: URL, query: str, key: str) -> Request:
     if key and provider != "brave":
         headers["Authorization"] = f"Bearer {key}"
     # A redirect would carry the key to another host.
-    return Request(url, headers, body, follow_redirects=False)
+    return WebRequest(url, headers, body, follow_redirects=False)
 
 
-def _results(provider: str, response: Response, key: str) -> list[str]:
+def _results(provider: str, response: WebResponse, key: str) -> list[str]:
     if response.status != 200:
         raise ToolError(
             f"{provider} answered {response.status}. {_remedy(provider, response.status)}"

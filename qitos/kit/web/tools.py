@@ -19,7 +19,7 @@ from qitos.kit.tools.paging import (
     within_a_page,
 )
 from qitos.kit.tools.plain_text import PlainText
-from qitos.kit.web.fetch import Request, Response, fetch, parse_url
+from qitos.kit.web.fetch import WebRequest, WebResponse, fetch, parse_url
 from qitos.kit.web.readable import readable_text
 from qitos.kit.web.search import search
 
@@ -77,8 +77,8 @@ def typed_url(text: str) -> URL:
 
 
 def fetch_text(url: str) -> tuple[str, PagedText]:
-    """Always fetch, and cache only the conversion, so that the address rule is always asked."""
-    request = Request(typed_url(url))
+    """Always fetch, and cache only the conversion, so that the address rule always applies."""
+    request = WebRequest(typed_url(url))
     settings = runtime().host.web
     response = fetch(request, settings.allow, settings.timeout, runtime().cancel)
     address = str(response.url)
@@ -88,7 +88,7 @@ def fetch_text(url: str) -> tuple[str, PagedText]:
     return address, _cache.get((key, page_size()), lambda: _read(response))
 
 
-def _read(response: Response) -> PagedText:
+def _read(response: WebResponse) -> PagedText:
     address = str(response.url)
     suffix = _SUFFIXES.get(response.content_type) or suffix_of(response.url.path)
     if suffix != ".html" or response.content_type == "text/plain":

@@ -24,6 +24,7 @@ class BestOfNAgent(Sampler):
     name = "best_of_n"
     role = "best_of_n.sample"
     description = "Answers several times, checks each answer, and keeps the best."
+    role_names = ("best_of_n.sample", "best_of_n.judge")
 
     @checked
     def __init__(

@@ -19,6 +19,7 @@ from qitos.kit.patterns.sampling import sample
 class DirectAgent(AgentModule[StateSchema, dict[str, Any], Job]):
     name = "direct"
     description = "Answers in one go, from what it knows. Has no tools."
+    role_names = ("direct",)
     lane = "driver"
 
     @checked

@@ -40,6 +40,7 @@ class ReActBaseline(AgentModule[ReActState, dict[str, Any], Action]):
 
     name = role = "react"
     description = "Works through a task step by step with tools."
+    role_names = ("react",)
     lane = "driver"
 
     @checked

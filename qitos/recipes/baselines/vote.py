@@ -20,6 +20,7 @@ class VoteAgent(Sampler):
     name = "vote"
     role = "vote.sample"
     description = "Answers several times and takes the majority. For a short, exact answer."
+    role_names = ("vote.sample",)
 
     @checked
     def __init__(

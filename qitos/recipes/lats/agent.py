@@ -29,6 +29,7 @@ FanOut = Annotated[int, Field(ge=1, le=64)]
 class LATSAgent(AgentModule[LATSState, dict[str, Any], Job]):
     name = "lats"
     description = "Searches a tree of steps, with tools, for a problem that needs trial and error."
+    role_names = ("lats.expand", "lats.value", "lats.reflect")
     lane = "driver"
 
     @checked
@@ -97,7 +98,7 @@ class LATSAgent(AgentModule[LATSState, dict[str, Any], Job]):
                 f"{state.max_steps} steps allow only {most} of the {state.max_simulations} "
                 "simulations. Raise max_steps (--max-steps) to run them all."
             )
-            runtime().emit("warning", message=message)
+            runtime().warn(message)
 
     def _brief(self, state: LATSState, advice: str | None) -> jobs.Brief:
         # LATSCritic's advice is the lessons themselves; another critic's is added to them.

@@ -159,5 +159,5 @@ def values_of(results: Sequence[JobResult]) -> list[Any]:
         if len(errors) == len(results) and not isinstance(error, _FAULTS_OF_ONE_BRANCH):
             raise error
     for error in errors:
-        runtime().emit("warning", message=f"The search goes on without one reply. {error}")
+        runtime().warn(f"The search goes on without one reply. {error}")
     return [result.value for result in results]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from qitos.engine import events
 from qitos.engine.runtime import runtime
 from qitos.kit.judging import Verifier, verify_all
 from qitos.recipes.lats.jobs import Brief, evaluate, expand, files_of, reflect, roll_out, values_of
@@ -23,7 +24,7 @@ class _Simulation:
 
 
 class Search:
-    """Only this changes the tree, and in the order of submission, so timing decides nothing."""
+    """The tree's only writer. It applies results in submission order, so replays agree."""
 
     def __init__(self, state: LATSState, brief: Brief, verifier: Verifier | None) -> None:
         self.state, self.brief, self.verifier = state, brief, verifier
@@ -115,15 +116,14 @@ class Search:
         path = self.tree.path(end)
         state.simulations_done += 1
         cut_short = self.winner and simulation.options and not self._is_terminal(end)
-        if not cut_short:  # Another's success says nothing against this branch.
+        if not cut_short:  # A branch stopped by another's success gets no penalty.
             self.tree.backpropagate(end, simulation.reward)
         if not self.winner:
             feedback = PROMPTS.render("no_answer") if end["answer"] is None else end["feedback"]
             failure = PROMPTS.render("failed_path", path=path_text(path[1:]), feedback=feedback)
             if failure not in state.failed_paths and not state.exhausted:
                 state.failed_paths.append(failure)
-        runtime().emit(
-            "simulation",
+        simulated = events.Simulated(
             number=state.simulations_done,
             path=[node["id"] for node in path],
             reward=None if cut_short else simulation.reward,
@@ -131,4 +131,5 @@ class Search:
             changed=[node for node in path if node["id"] < self._reported]
             + state.tree[self._reported :],
         )
+        runtime().note(simulated)
         self._reported = len(state.tree)

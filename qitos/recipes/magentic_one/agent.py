@@ -7,6 +7,7 @@ from qitos.core.agent import AgentModule
 from qitos.core.decision import BLOCKED, Decision, Failure
 from qitos.core.errors import UsageError
 from qitos.core.model import LLM
+from qitos.engine import events
 from qitos.engine.critic import Critic
 from qitos.engine.jobs import Job
 from qitos.engine.routing import Roles
@@ -18,6 +19,7 @@ from qitos.recipes.magentic_one.critic import ProgressCritic
 from qitos.recipes.magentic_one.ledger import Facts, Plan, ProgressLedger, ledger_for, score_round
 from qitos.recipes.magentic_one.prompting import CHECK, PROMPTS, ask, continued, prompt, system
 from qitos.recipes.magentic_one.state import MagenticOneState
+from qitos.recipes.methods import METHODS
 
 
 def _member(given: Specialist) -> Specialist:
@@ -26,8 +28,6 @@ def _member(given: Specialist) -> Specialist:
         return given
     if (name := given.strip().lower().replace("-", "_")) in BUILT_IN:
         return name
-    from qitos.recipes.methods import METHODS  # Not above: it imports every recipe.
-
     methods = {method.name: method for method in METHODS.values()}
     if name not in methods:
         known = ", ".join([*BUILT_IN, *methods])
@@ -38,6 +38,8 @@ def _member(given: Specialist) -> Specialist:
 class MagenticOneOrchestrator(AgentModule[MagenticOneState, dict[str, Any], Job]):
     name = "magentic_one"
     description = "Leads a team of its own through a task of many steps."
+    role_names = ("magentic.facts", "magentic.plan", "magentic.progress", "magentic.final")
+    makes_plan = True
     lane = "driver"
 
     def __init__(
@@ -121,7 +123,7 @@ class MagenticOneOrchestrator(AgentModule[MagenticOneState, dict[str, Any], Job]
         state.task_ledger = _approved_plan(prompt(f"plan{again}", state, advice=advice), state)
         state.setting["facts"] = list(state.fact_bank)
         state.transcript, state.ledgers, state.last_round, state.needs_plan = [], [], 0, False
-        runtime().emit("plan", facts=state.fact_bank, steps=state.task_ledger)
+        runtime().note(events.Planned(facts=state.fact_bank, steps=state.task_ledger))
 
     def _progress(self, state: MagenticOneState, advice: str | None) -> ProgressLedger:
         request = continued("progress", state, advice=advice)
@@ -129,7 +131,7 @@ class MagenticOneOrchestrator(AgentModule[MagenticOneState, dict[str, Any], Job]
         said = {"reply": ledger.model_dump_json(), "turns": len(state.transcript), "advice": advice}
         state.ledgers.append(said)
         state.fact_bank = list(dict.fromkeys([*state.fact_bank, *ledger.new_facts]))
-        runtime().emit("ledger", **ledger.model_dump(exclude={"is_blocked"}))
+        runtime().note(events.Ledger(**ledger.model_dump(exclude={"is_blocked"})))
         return ledger
 
     def _conclude(self, state: MagenticOneState, ledger: ProgressLedger) -> Decision[Job]:

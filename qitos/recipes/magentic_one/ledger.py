@@ -94,7 +94,7 @@ def _narrowed(schema: dict[str, Any]) -> None:
 
 @cache
 def for_small_model(reply: type[ReplyT]) -> type[ReplyT]:
-    """It would list for ever, and give up at once. Only the schema says so: we accept more."""
+    """A schema with short lists and no way to give up. Replies beyond it are still accepted."""
     return type(reply.__name__, (reply,), {"model_config": {"json_schema_extra": _narrowed}})
 
 

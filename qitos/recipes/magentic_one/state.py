@@ -21,14 +21,6 @@ class MagenticOneState(StateSchema):
     files that it `changed`."""
     last_round: int = 0
     """How many turns at the transcript's end were the latest round's."""
-    ledgers: list[dict[str, Any]] = field(default_factory=list)
-    """Since the last plan: each `reply`, the `turns` of the transcript that it had seen, and any
-    `advice` that came with them."""
-    setting: dict[str, Any] = field(default_factory=dict)
-    """What prompts say until the next plan: the `team`, the `files` and the planned `facts`."""
-    check_notice: str | None = None
-    blocked: str | None = None
-    """Why the task cannot be done, if the orchestrator gave it up."""
     latest_report: str | None = None
     """The last successful one, also from before a replan."""
     checks: list[dict[str, Any]] = field(default_factory=list)
@@ -39,6 +31,15 @@ class MagenticOneState(StateSchema):
     progress_threshold: float = 0.5
     replan_count: int = 0
     needs_plan: bool = True
+
+    ledgers: list[dict[str, Any]] = field(default_factory=list)
+    """Since the last plan: each `reply`, the `turns` of the transcript that it had seen, and any
+    `advice` that came with them."""
+    setting: dict[str, Any] = field(default_factory=dict)
+    """What prompts say until the next plan: the `team`, the `files` and the planned `facts`."""
+    check_notice: str | None = None
+    blocked: str | None = None
+    """Why the task cannot be done, if the orchestrator gave it up."""
 
     def stalls_after(self, score: float) -> int:
         """Stalls count consecutive rounds, so any progress zeroes them."""

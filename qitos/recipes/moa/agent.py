@@ -26,6 +26,7 @@ PROPOSE = "moa.propose"
 class MoAOrchestrator(AgentModule[MoARecipeState, dict[str, Any], Job]):
     name = "moa"
     description = "Gathers several independent answers and merges them into one. Has no tools."
+    role_names = ("moa.propose", "moa.aggregate", "moa.judge")
     lane = "driver"
 
     @checked
@@ -109,4 +110,4 @@ class MoAOrchestrator(AgentModule[MoARecipeState, dict[str, Any], Job]):
         self._check_quorum(count)
         if (models := len(current.models.serving(PROPOSE))) > count:
             message = f"{PROPOSE} has {models} models, but only the first {count} propose."
-            current.emit("warning", message=f"{message} Set proposer_count={models} to use all.")
+            current.warn(f"{message} Set proposer_count={models} to use all.")

@@ -51,7 +51,7 @@ class MoACritic(Critic):
         except ModelError as error:
             if error.ends_run:
                 raise
-            runtime().emit("warning", message=f"The synthesis is kept unjudged. {error}")
+            runtime().warn(f"The synthesis is kept unjudged. {error}")
             return CriticResult("stop", "The judge failed.", incomplete=True)
         judged = {"synthesis": state.synthesis} | found.model_dump()
         patch = {"rounds": [*state.rounds[:-1], judged]}

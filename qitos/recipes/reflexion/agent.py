@@ -26,6 +26,7 @@ _ACTORS_FAULTS = (ContextOverflow.code, MalformedReply.code)
 class ReflexionAgent(AgentModule[ReflexionState, dict[str, Any], Job]):
     name = "reflexion"
     description = "Works on a task with tools, and tries again with lessons from each failure."
+    role_names = ("reflexion.act", "reflexion.evaluate", "reflexion.reflect")
     lane = "driver"
 
     @checked

@@ -91,6 +91,6 @@ def _lesson(state: ReflexionState, trial: dict[str, Any]) -> str:
     try:
         lesson = current.ask("reflexion.reflect", prompt, system=PROMPTS.render("reflect_system"))
     except TruncatedReply as error:  # Half a lesson still helps, and must not become the answer.
-        current.emit("warning", message=str(error))
+        current.warn(str(error))
         lesson = error.details["text"]
     return lesson or str(trial["feedback"])

@@ -21,6 +21,7 @@ PROMPTS = Prompts(__file__)
 class SelfRefineAgent(AgentModule[SelfRefineState, dict[str, Any], Any]):
     name = "self_refine"
     description = "Writes a text, criticises it and improves it. Has no tools."
+    role_names = ("self_refine.draft", "self_refine.feedback", "self_refine.refine")
     lane = "driver"
 
     def __init__(

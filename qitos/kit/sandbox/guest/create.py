@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def create(prefix: Path, inherited: str) -> None:
-    """`inherited` names a file by which it sees this interpreter's packages, or is empty."""
+    """`inherited` names the .pth file that exposes this interpreter's packages, or is empty."""
     venv.create(prefix, symlinks=True)
     python = str(prefix / "bin/python")
     if inherited:

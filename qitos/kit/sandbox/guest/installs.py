@@ -77,7 +77,7 @@ class Install:
         return {top: all_ for top, all_ in found.items() if any(n.endswith(".py") for n in all_)}
 
 
-class Project:
+class PythonProject:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.names = {
@@ -93,7 +93,7 @@ class Project:
         ] + [folder]
 
     def installs_among(self, installs: list[Install]) -> list[Install]:
-        """By name, or else by content: setup.py may compute the name, and forks change it."""
+        """Match by name, or else by files: setup.py may compute the name, and forks change it."""
         if named := [one for one in installs if one.name in self.names]:
             return named
         roots = [
@@ -125,13 +125,15 @@ def _mostly_in(roots: list[Path], install: Install, tops: set[str]) -> bool:
     return any(2 * sum((root / m).exists() for m in modules) > len(modules) for root in roots)
 
 
-def projects_in(workspace: Path, sites: list[Path]) -> Iterator[tuple[Project, list[Install]]]:
+def projects_in(
+    workspace: Path, sites: list[Path]
+) -> Iterator[tuple[PythonProject, list[Install]]]:
     kinds = (".dist-info", ".egg-info", ".egg-link")
     installs = [Install(one) for site in sites for one in site.iterdir() if one.suffix in kinds]
     folders = folders_in(workspace)
     declared = [one for one in folders if any((one / name).is_file() for name in _NAMED_IN)]
     for folder in declared:
-        project = Project(folder)
+        project = PythonProject(folder)
         if set(declared).isdisjoint(folder.parents):
             yield project, project.installs_among(installs)
         # Inside another project it may be an example, a fixture or a vendored library.
@@ -141,7 +143,7 @@ def projects_in(workspace: Path, sites: list[Path]) -> Iterator[tuple[Project, l
         # The user may have given the source alone, as with `--file src --file tests`.
         for folder in (one for one in folders if workspace in (one, one.parent)):
             if folder == workspace or (folder / "src").is_dir():
-                project = Project(folder)
+                project = PythonProject(folder)
                 found = project.installs_among(installs)
                 if found or folder / "src" in project.roots:
                     yield project, found

@@ -13,10 +13,10 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from .installs import Install, Project, text_of
+from .installs import Install, PythonProject, text_of
 
 INHERITED = "qitos-inherited.pth"
-"""By which a set-up's environment sees the packages of the interpreter that it is based on."""
+"""The .pth file that gives a set-up's environment the packages of its base interpreter."""
 
 _GENERATED = re.compile(r"_*version_*\.py|.*\.(so|dylib)(\.\d+)*")
 
@@ -36,7 +36,7 @@ class Overlay:
         self.generated: dict[Path, Path] = {}
         """Files that only a build makes, each with its installed copy."""
 
-    def add(self, project: Project, installs: list[Install]) -> None:
+    def add(self, project: PythonProject, installs: list[Install]) -> None:
         for install in installs:
             source, editable = install.origin()
             if editable:
@@ -47,14 +47,14 @@ class Overlay:
             if install.info.suffix == ".egg-link":
                 name = install.info.stem.replace("-", "_") + ".egg-info"
                 self._links[name] = Path(text_of(install.info).splitlines()[0], name)
-            # Scripts that are copied from the project, as entry points are not.
+            # Use the workspace's version of each script that the install copied from the project.
             for name in (os.path.basename(n) for n in install.files() if n.startswith("../")):
                 for script in project.folder.glob(f"*/{name}"):
                     if script.parent.name in ("bin", "scripts") and script.is_file():
                         self._scripts[name] = script
         self._roots += project.roots
 
-    def _replace(self, project: Project, install: Install) -> None:
+    def _replace(self, project: PythonProject, install: Install) -> None:
         for top, files in install.packages().items():
             self._hidden.update(install.site / name for name in files)
             if place := project.place_of(top, files):

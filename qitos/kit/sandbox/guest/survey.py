@@ -12,7 +12,7 @@ import sysconfig
 
 def layout() -> dict[str, object]:
     # Not sys.path, which editable installs extend with whole projects, and not whole prefixes,
-    # since a project folder or the home folder can be one.
+    # since a prefix can be a project folder or the home folder.
     readable = [sysconfig.get_path("stdlib"), *site.getsitepackages()]
     for prefix in {sys.prefix, sys.base_prefix, sys.base_exec_prefix}:
         parts = ["bin", "lib", "lib64", "pyvenv.cfg", "Python", "Resources"]

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 
 from . import linux
-from .protocol import Request
+from .protocol import WardenRequest
 from .watch import Watch
 
 
@@ -27,7 +27,7 @@ def serve(caller: socket.socket, caller_pid: int) -> None:
     watch = Watch(caller, caller_pid)
     with suppress(ConnectionError):
         for line in caller.makefile("rb"):
-            request: Request = json.loads(line)
+            request: WardenRequest = json.loads(line)
             try:
                 caller.sendall(json.dumps(watch.run(request)).encode() + b"\n")
             finally:

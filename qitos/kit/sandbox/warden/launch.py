@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from . import linux, namespaces
-from .protocol import Confinement, Request
+from .protocol import Confinement, WardenRequest
 
 CANNOT_START = 126
 
 
-def launch(request: Request, output: int) -> int:
+def launch(request: WardenRequest, output: int) -> int:
     """Start the program, writing to the descriptor `output`, and return its process id."""
     policy = request["confinement"]
     if policy and policy["kind"] == "sandlock":
@@ -32,7 +32,7 @@ def launch(request: Request, output: int) -> int:
     return child
 
 
-def _leave_warden(request: Request, output: int) -> None:
+def _leave_warden(request: WardenRequest, output: int) -> None:
     os.setsid()
     if sys.platform == "linux":
         linux.become_expendable()
@@ -55,7 +55,7 @@ def _lower(kind: int, limit: int) -> None:
     resource.setrlimit(kind, (limit, limit))
 
 
-def _directly(request: Request, policy: Confinement | None) -> Callable[[], NoReturn]:
+def _directly(request: WardenRequest, policy: Confinement | None) -> Callable[[], NoReturn]:
     def execute() -> NoReturn:
         if policy:
             os.mkdir(root := os.path.join(request["scratch"], "root"))
@@ -65,8 +65,8 @@ def _directly(request: Request, policy: Confinement | None) -> Callable[[], NoRe
     return execute
 
 
-def _with_sandlock(request: Request, policy: Confinement) -> Callable[[], NoReturn]:
-    # Both happen before the fork, so that a warden pays for them once.
+def _with_sandlock(request: WardenRequest, policy: Confinement) -> Callable[[], NoReturn]:
+    # Import and probe before the fork, so that each warden does so only once.
     import sandlock  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
     isolate = linux.can_isolate_mounts()
@@ -90,7 +90,7 @@ def _with_sandlock(request: Request, policy: Confinement) -> Callable[[], NoRetu
                 cwd=request["cwd"],
                 clean_env=True,
                 env=request["env"],
-                # A backstop between two looks of the warden, which can say what it killed for.
+                # Only a backstop between polls. The warden enforces the limit, and reports it.
                 max_processes=2 * request["processes"],
                 allow_degraded=[
                     newer.FS_IOCTL_DEV,

@@ -27,7 +27,7 @@ def call(function: str, *arguments: int | bytes | None) -> None:
 
 
 def adopt_orphans() -> None:
-    """Keep a process that daemonises among our descendants."""
+    """Become the parent of orphaned descendants, so that a daemon cannot escape us."""
     call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
@@ -47,7 +47,7 @@ def withhold_capabilities() -> None:
 
 @functools.cache
 def can_isolate_mounts() -> bool:
-    """Tried in a child, because some hosts refuse halfway and there is no way back."""
+    """Test it in a child, because some hosts refuse halfway and it cannot be undone."""
     child = os.fork()
     if child == 0:
         try:

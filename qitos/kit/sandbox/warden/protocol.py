@@ -19,7 +19,7 @@ class Confinement(TypedDict):
     accept_old_kernel: bool
 
 
-class Request(TypedDict):
+class WardenRequest(TypedDict):
     argv: list[str]
     confinement: Confinement | None
     """For the backends that the warden applies itself. The others are part of `argv`."""
@@ -38,7 +38,7 @@ class Request(TypedDict):
     file_bytes: int
 
 
-class Reply(TypedDict):
+class WardenResponse(TypedDict):
     returncode: int
     output: str
     dropped_bytes: int

@@ -1,4 +1,4 @@
-"""Holds one program, with all its descendants, to its limits."""
+"""Enforces the limits on one program and all its descendants."""
 
 import os
 import select
@@ -11,9 +11,9 @@ from contextlib import suppress
 import psutil  # type: ignore[import-untyped, unused-ignore]
 
 from .launch import launch
-from .protocol import Limit, Reply, Request
+from .protocol import Limit, WardenRequest, WardenResponse
 
-LOOK_SECONDS = 0.05
+POLL_SECONDS = 0.05
 CHUNK_BYTES = 1 << 16
 
 
@@ -26,7 +26,7 @@ class Watch:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def run(self, request: Request) -> Reply:
+    def run(self, request: WardenRequest) -> WardenResponse:
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
         output = _Output(request["kept_bytes"])
@@ -51,14 +51,14 @@ class Watch:
         }
 
     def _follow(
-        self, request: Request, family: "_Family", reader: int, output: "_Output"
+        self, request: WardenRequest, family: "_Family", reader: int, output: "_Output"
     ) -> Limit | None:
         """Collect output until the program ends, passes a limit, or is no longer wanted."""
         deadline = time.monotonic() + request["seconds"]
-        next_look = time.monotonic() + LOOK_SECONDS
+        next_poll = time.monotonic() + POLL_SECONDS
         sources = [reader, self._child_ended, self._caller.fileno()]
         while True:
-            wait = max(0, min(deadline, next_look) - time.monotonic())
+            wait = max(0, min(deadline, next_poll) - time.monotonic())
             ready = select.select(sources, [], [], wait)[0]
             if self._caller.fileno() in ready:
                 return None
@@ -74,16 +74,16 @@ class Watch:
                     return None
             if time.monotonic() >= deadline:
                 return "time"
-            if time.monotonic() >= next_look:
-                # A fork of a dead caller would keep the socket open.
+            if time.monotonic() >= next_poll:
+                # The socket stays open if the caller forked and then died, so check its pid too.
                 if os.getppid() != self._caller_pid:
                     return None
                 if limit := family.excess(request):
                     return limit
-                next_look = time.monotonic() + LOOK_SECONDS
+                next_poll = time.monotonic() + POLL_SECONDS
 
 
-def _clean_up(request: Request, family: "_Family") -> None:
+def _clean_up(request: WardenRequest, family: "_Family") -> None:
     if request["cleanup"]:
         # Stop the engine's client first, or it could start the container after its removal.
         family.kill_leader()
@@ -125,7 +125,7 @@ class _Family:
             return False
         return True
 
-    def excess(self, request: Request) -> Limit | None:
+    def excess(self, request: WardenRequest) -> Limit | None:
         members = psutil.Process().children(recursive=True)
         if len(members) > request["processes"]:
             return "processes"

@@ -13,7 +13,7 @@ from qitos.core.loop import BackgroundLoop
 from qitos.kit.web.browser.proxy import proxy_url
 from qitos.kit.web.browser.settings import find_chromium
 
-# This list replaces Playwright's own, which lacks the first.
+# This replaces Playwright's list of disabled features, which lacks AutofillServerCommunication.
 _UNWANTED_FEATURES = [
     # Requests to Google. The first would describe every form on every page.
     "AutofillServerCommunication",
@@ -23,7 +23,7 @@ _UNWANTED_FEATURES = [
     "PreconnectToSearch",
     # Discovery of devices on the local network.
     "MediaRouter",
-    # What Playwright does not expect of a navigation.
+    # Changes to navigation that Playwright cannot handle.
     "AvoidUnnecessaryBeforeUnloadCheckSync",
     "HttpsFirstBalancedModeAutoEnable",
     "HttpsUpgrades",
@@ -70,7 +70,7 @@ class Chromium:
         if self._playwright is None:
             # Playwright's driver ends the browser and itself when this process is gone.
             self._playwright = await async_playwright().start()
-            # What Chromium asks for on its own account gets nowhere.
+            # Chromium's own background requests go to a proxy that drops every connection.
             self._dead_end = await asyncio.start_server(lambda _, to: to.close(), "127.0.0.1", 0)
         if not self._program and not os.path.exists(self._playwright.chromium.executable_path):
             raise UsageError(

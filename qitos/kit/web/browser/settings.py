@@ -1,4 +1,4 @@
-"""What `web.browser` demands of this host."""
+"""Checks that this host has what `web.browser` needs."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-sta
 
 
 def find_chromium(settings: WebSettings) -> str | None:
-    """The program, or None for Playwright's own. Its faults end the run, as they would last."""
+    """The program's path, or None for Playwright's own. A missing one ends the run."""
     if not find_spec("playwright"):
         raise UsageError(str(missing_extra("browser", "The setting `web.browser`")))
     if not settings.browser_path:

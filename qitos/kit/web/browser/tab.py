@@ -23,7 +23,7 @@ _QUIET_SECONDS = 0.25
 _SETTLE_SECONDS = 5
 _ELEMENT_SECONDS = 5
 _FRAME_SECONDS = 3
-_MAX_WINDOWS = 5
+_MAX_PAGES = 5
 _MAX_FRAMES = 10
 _MAX_NOTES = 5
 _NOT_SENT_AGAIN = "That page answered a form, which is not sent again. Go back once more."
@@ -136,7 +136,7 @@ class Tab:
         page.on("download", lambda download: setattr(self, "_download", download.url))
         page.on("crash", _discard)
         page.on("filechooser", lambda _: self._note("Files cannot be uploaded."))
-        if len(page.context.pages) > _MAX_WINDOWS:
+        if len(page.context.pages) > _MAX_PAGES:
             await _discard(page.context.pages[0])
 
     async def _confirm(self, dialog: playwright.Dialog) -> None:
@@ -149,13 +149,13 @@ class Tab:
             self._note(f"{response.url} answered with HTTP status {response.status}.")
 
     def _page(self) -> Page:
-        """The newest window."""
+        """The newest page."""
         if not (self._context and self._context.pages):
             raise ToolError(_NO_PAGE)
         return self._context.pages[-1]
 
     async def act(self, action: Callable[[Page], Awaitable[object]]) -> View:
-        """Do something on the page, and read it once it has come to rest."""
+        """Do something on the page, and read it once it has stopped changing."""
         page = self._page()
         self._loading.clear()
         try:
@@ -163,11 +163,13 @@ class Tab:
                 try:
                     await action(page)
                 except Error:
-                    await self._settled()  # An error page on its way would upset the next action.
+                    await (
+                        self._settled()
+                    )  # An error page that loads late would abort the next action.
                     raise
                 view = await self._settled()
         except TimeoutError:
-            await _discard(self._page())  # Its script may never yield.
+            await _discard(self._page())  # Its script may be in an endless loop.
             raise ToolError(
                 f"The page did not respond within {self._settings.timeout:g} seconds, and was "
                 "closed. The action may have taken effect."
@@ -186,7 +188,7 @@ class Tab:
         earlier = None
         while True:
             view = None
-            with suppress(Error):  # It is between two documents.
+            with suppress(Error):  # The page is navigating.
                 view = await self._read(self._page())
             if view and view == earlier and not self._loading:
                 return view
@@ -202,7 +204,7 @@ class Tab:
         parts = [f"Title: {main.title}" if main.title else "", main.text]
         for frame in page.frames[1 : 1 + _MAX_FRAMES]:
             if frame.url and not frame.url.startswith("chrome-"):
-                with suppress(Error, TimeoutError, ToolError):  # One advert must not spoil it.
+                with suppress(Error, TimeoutError, ToolError):  # Skip a broken frame.
                     parts.append(await asyncio.wait_for(self._inner_text(frame), _FRAME_SECONDS))
         document = page.url if main.type == "application/pdf" else None
         return View(page.url, "\n".join(filter(None, parts)), document=document)

@@ -66,7 +66,7 @@ class Browsing:
         return view
 
     def _change(self, work: Callable[["Tab"], Coroutine[Any, Any, "View"]]) -> str:
-        """Of a page that has mostly stayed, only what is new: every line is paid for."""
+        """Run `work`. If the page changed little, return only its new lines, to save tokens."""
         before, after = self._view, self._run(work)
         if after.document:
             where = shorten(after.document, 300)

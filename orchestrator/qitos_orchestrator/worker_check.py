@@ -1,0 +1,68 @@
+"""Whether the cluster's workers can do a run's jobs."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from qitos.cluster import Cluster
+from qitos.cluster.pools import WorkerInfo
+from qitos.core.errors import UsageError
+from qitos.engine import events
+from qitos.engine.catalog import module_of, reference
+from qitos.kit.mcp import McpSpecialist
+from qitos.recipes.methods import built_in_catalog
+from qitos_orchestrator.live_run import LiveRun
+
+_FRESH_FOR = 0.5
+
+
+class WorkerCheck:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._seen: dict[str, tuple[float, list[WorkerInfo]]] = {}
+
+    def _workers(self, lane: str) -> list[WorkerInfo]:
+        asked, workers = self._seen.get(lane, (0.0, []))
+        if not workers or time.monotonic() - asked > _FRESH_FOR:
+            workers = self._cluster.pools.workers_on(lane)
+            self._seen[lane] = time.monotonic(), workers
+        return workers
+
+    def can_search(self) -> bool | None:
+        """Whether every worker that says so has a search provider. None if none says."""
+        said = [one.about["search"] for one in self._workers("model") if "search" in one.about]
+        return all(said) if said else None
+
+    def warn_if_unserved(self, run: LiveRun, lane: str) -> bool:
+        if self._workers(lane):
+            return False
+        message = (
+            f"No worker serves this run's {lane} jobs, so it waits. Start one: "
+            f"qitos worker --redis '{self._cluster.address}'"
+        )
+        run.tell(events.NoWorker(message=message))
+        return True
+
+    def require(self, run: LiveRun, needs: Sequence[Any]) -> None:
+        """Name a worker that lacks the run's code, before the run has paid for anything."""
+        built_in = built_in_catalog().names()
+        for code in needs:
+            name, lane = reference(code), getattr(code, "lane", "model")
+            if lane == "driver" or name in built_in:
+                continue
+            while self.warn_if_unserved(run, lane):
+                run.cancel.sleep(0.25)
+            for worker in self._workers(lane):
+                if name not in worker.about.get("offers", [name]):
+                    self._seen.clear()
+                    raise UsageError(
+                        f"Worker {worker.name} does not have {name!r}. Start every worker with "
+                        f"{_source_of(code)} (in tests, FakeCluster(apps=[...]))."
+                    )
+
+
+def _source_of(code: Any) -> str:
+    if isinstance(code, McpSpecialist):
+        return f"a --config that has {code.name} under `mcp_servers`, or the --app that defines it"
+    module = module_of(code)
+    return f"--app {'the module that defines it' if module.startswith('qitos.') else module}"

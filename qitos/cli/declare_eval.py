@@ -1,0 +1,62 @@
+"""Declares `qitos eval` and `qitos compare`. Nothing here is slow to import."""
+
+from typing import Any
+
+import click
+
+from qitos.cli import flags
+from qitos.cli.flags import AMOUNT, COUNT, option
+from qitos.cli.launch import launch, launch_driver
+
+_SCORERS = "exact, includes, number, choice, code, judge or module:function."
+
+
+@click.command("eval")
+@click.argument("dataset", required=False)
+@option(
+    "--method methods",
+    "NAME",
+    f"{flags.METHODS} Repeat it; LABEL=NAME names an arm.",
+    multiple=True,
+)
+@option("--agent agents", "MODULE:CLASS", "Your own agent, as one more arm.", multiple=True)
+@option("--model", "NAME", "The model (QITOS_MODEL). Repeat it to compare.", multiple=True)
+@option("--base-url", "URL", "An OpenAI-compatible endpoint (OPENAI_BASE_URL).")
+@option("--scorer", "NAME", _SCORERS)
+@option("--judge-model", "NAME", "The model of the judge scorer.")
+@option("--out", "DIR", "Receives the results. The same command again resumes.")
+@option("--repeats", "K", "Samples of each task by each method.", type=COUNT)
+@option("--limit", "N", "Only the first N tasks.", type=COUNT)
+@option("--input-column", "NAME", "The column that holds the task.")
+@option("--target-column", "NAME", "The column that holds the right answer, or the tests.")
+@option("--id-column", "NAME", "The column that names the task.")
+@option("--files-column", "NAME", "The column that lists the task's files.")
+@click.option("--retry-errors", is_flag=True, help="Try the samples that errored again.")
+@click.option("--rescore", is_flag=True, help="Score the stored answers again.")
+@click.option("--detach", is_flag=True, help="Hand the runs to `qitos orchestrator`.")
+@option("--total-cost-budget", "AMOUNT", "Cost for the whole evaluation.", type=AMOUNT)
+@option("--window", "N", "Samples under way at once. By default, by --max-in-flight.", type=COUNT)
+@flags.method_code
+@flags.as_json
+@flags.cluster
+@flags.budgets
+@flags.run_options
+@flags.limits
+@flags.host
+@flags.embedded
+def evaluate(**given: Any) -> None:
+    """Run methods over a data set in parallel, and score them.
+
+    DATASET is a .jsonl, .jsonl.gz, .json, .csv or .tsv file, or a .yaml file of settings that
+    names one. Budgets apply to each sample. --set LABEL.KEY=VALUE applies to one arm.
+    """
+    launch_driver("evaluate:evaluate_command", **given)
+
+
+@click.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+@option("--html", "FILE", "Also write the comparison as a page.")
+@flags.as_json
+def compare(**given: Any) -> None:
+    """Compare the methods of evaluations, task by task."""
+    launch("compare:compare", **given)

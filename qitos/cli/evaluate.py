@@ -1,0 +1,53 @@
+"""`qitos eval`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+from qitos.cli.evaluate_output import showing_progress, table
+from qitos.cli.progress import say
+from qitos.core.errors import QitosError
+from qitos.core.terminal import printable
+from qitos.core.text import counted
+from qitos.service.evaluation.evaluator import Evaluator
+from qitos_orchestrator.evaluation.comparison import verdict
+from qitos_orchestrator.evaluation.folder import REPORT
+
+
+def evaluate_command(as_json: bool = False, **flags: Any) -> int:
+    with redirect_stdout(sys.stderr), Evaluator(flags) as evaluator:
+        evaluation = evaluator.evaluation
+        design, folder = evaluation.design, evaluation.folder.path
+        total = len(design.tasks) * len(design.arms) * design.repeats
+        tasks = counted(len(design.tasks), "task")
+        say(f"{counted(total, 'sample')} of {tasks}, {evaluation.pending} to do")
+        try:
+            with showing_progress(evaluation, sys.stderr.isatty()) as watch:
+                evaluator.work(watch)
+        except KeyboardInterrupt:
+            say("Interrupted. No finished call is lost. The same command goes on from here.")
+            return 130
+        except QitosError:
+            if hasattr(evaluator, "summary"):
+                left = counted(evaluation.pending, "sample")
+                say(f"Stopped with {left} to do. The same command goes on.")
+            raise
+    if as_json:
+        print(json.dumps(evaluator.summary))
+    else:
+        print(table(evaluator.summary["methods"]))
+        for pair in evaluator.pairs:
+            print(printable(verdict(pair)))
+    for (method, message), count in evaluator.errors[:3]:
+        say(f"{count} of {method} errored: {message}")
+    if evaluator.errors:
+        say("Add --retry-errors to try those again.")
+    say(f"The report is {folder / REPORT}")
+    left = counted(evaluation.pending, "sample")
+    if evaluation.out_of_money:
+        say(f"--total-cost-budget is spent, with {left} to do. Raise it to go on.")
+        return 3
+    if evaluation.pending:
+        say(f"Detached: {left}. The same command collects the results.")
+    return 0

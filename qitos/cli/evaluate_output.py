@@ -1,0 +1,109 @@
+"""What `qitos eval` and `qitos compare` show in a terminal."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+from qitos.cli.describe import describe_usage
+from qitos.cli.progress import live_footer, say
+from qitos.core.terminal import one_line
+from qitos.core.text import counted
+from qitos.core.usage import Usage
+from qitos.engine import events
+from qitos.engine.journal import Entry
+from qitos_orchestrator.evaluation.runner import Evaluation
+from qitos_orchestrator.live_run import Watch
+
+_SECONDS_BETWEEN_LINES = 10
+_MOST_WARNINGS = 20
+
+
+class _Progress:
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation = evaluation
+        self._began = time.monotonic()
+        self._at_first = {name: tally.n for name, tally in evaluation.tallies.items()}
+        self._warned: set[str] = set()
+        self._quiet_until = 0.0
+
+    def lines(self) -> list[str]:
+        seconds, lines = time.monotonic() - self._began, []
+        for arm in self._evaluation.design.arms:
+            tally = self._evaluation.tallies[arm.name]
+            line = f"{one_line(arm.name)}: {tally.n}/{tally.expected}"
+            if tally.n:
+                errors = counted(tally.outcomes["errors"], "error")
+                line += f", score {tally.total_score / tally.n:.3f}, {errors}"
+                line += f", {describe_usage(tally.usage)}"
+            if (fresh := tally.n - self._at_first[arm.name]) > 0 and tally.n < tally.expected:
+                left = timedelta(seconds=round(seconds / fresh * (tally.expected - tally.n)))
+                line += f", {left} left"
+            lines.append(line)
+        return lines
+
+    def watch(self, entry: Entry) -> None:
+        """Show each warning once, though thousands of runs may give it."""
+        event, shown = entry.event, (events.Retried, events.Warned, events.NoWorker)
+        if not isinstance(event, shown) or entry.at < time.time() - 10:
+            return
+        message, is_retry = one_line(str(event.message), 400), isinstance(event, events.Retried)
+        is_new = message not in self._warned and len(self._warned) < _MOST_WARNINGS
+        with suppress(OSError):
+            if is_retry and time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_LINES
+                say(f"waiting: {message}")
+            elif not is_retry and is_new:
+                self._warned.add(message)
+                say(f"warning: {message}")
+
+
+@contextmanager
+def showing_progress(evaluation: Evaluation, on_terminal: bool) -> Iterator[Watch]:
+    progress, ended = _Progress(evaluation), threading.Event()
+
+    def print_lines() -> None:
+        with suppress(OSError):
+            while not on_terminal and not ended.wait(_SECONDS_BETWEEN_LINES):
+                say("\n".join(progress.lines()))
+
+    threading.Thread(target=print_lines, daemon=True).start()
+    try:
+        with live_footer(progress.lines):
+            yield progress.watch
+    finally:
+        ended.set()
+
+
+def table(methods: dict[str, Any]) -> str:
+    tries = max((int(k) for one in methods.values() for k in one["pass_at"]), default=1)
+    rows = [["method", "n", "score", "95% interval", f"pass@{tries}", "errors", "truncated"]]
+    rows[0] += ["tokens/sample", "cost/sample", "s/sample"]
+    for name, one in methods.items():
+        each, passes = one["per_sample"], one["pass_at"].get(str(tries))
+        rows.append(
+            [
+                one_line(name),
+                str(one["n"]),
+                f"{one['score']:.3f}" if one["n"] else "-",
+                "{:.3f} to {:.3f}".format(*one["ci"]),
+                "-" if passes is None else f"{passes:.3f}",
+                str(one["errors"]),
+                str(one["truncated"]),
+                f"{'~' if one['usage']['estimated'] else ''}{each['tokens']:,.0f}",
+                "no price" if each["cost"] is None else f"{each['cost']:.4g}",
+                f"{each['seconds']:.2f}",
+            ]
+        )
+    if tries == 1:
+        rows = [row[:4] + row[5:] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+    judging = sum((Usage(**one["scoring_usage"]) for one in methods.values()), Usage())
+    if judging.calls:
+        lines.append(f"The judge, apart from these: {describe_usage(judging)}")
+    return "\n".join(lines)

@@ -1,0 +1,117 @@
+"""The options that several commands share. Nothing here is slow to import."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+COUNT = click.IntRange(min=1)
+AMOUNT = click.FloatRange(min=0, min_open=True)
+METHODS = "Such as magentic-one, moa or direct; an unknown name lists them all."
+
+
+def group(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def option(name: str, metavar: Any, text: str, **more: Any) -> Callable[[F], F]:
+    return click.option(*name.split(), metavar=metavar, help=text, **more)
+
+
+def cluster(command: F) -> F:
+    return group(
+        option("--redis", "URL", "The cluster's Redis (QITOS_REDIS_URL)."),
+        option("--prefix", "NAME", "Keeps clusters on one Redis apart (QITOS_PREFIX)."),
+        option("--config", "FILE", "A YAML file of settings (QITOS_CONFIG)."),
+    )(command)
+
+
+def endpoint(command: F) -> F:
+    return group(
+        option("--model", "NAME", "The model (QITOS_MODEL)."),
+        option("--base-url", "URL", "An OpenAI-compatible endpoint (OPENAI_BASE_URL)."),
+    )(command)
+
+
+def limits(command: F) -> F:
+    return group(
+        option("--max-in-flight", "N", "Requests open at once, over all processes.", type=COUNT),
+        option("--rpm", "N", "Requests per minute, over all processes.", type=AMOUNT),
+        option("--tpm", "N", "Tokens per minute, over all processes.", type=AMOUNT),
+    )(command)
+
+
+def budgets(command: F) -> F:
+    return group(
+        option("--max-steps", "N", "Steps of the method's loop.", type=COUNT),
+        option("--token-budget", "N", "Tokens for the run.", type=COUNT),
+        option("--cost-budget", "AMOUNT", "Cost for the run. Needs prices.", type=AMOUNT),
+        option("--time-budget", "SECONDS", "Time for the run.", type=AMOUNT),
+        option("--set", "KEY=VALUE", "A parameter, model.KEY or SPECIALIST.KEY.", multiple=True),
+    )(command)
+
+
+def method_code(command: F) -> F:
+    return group(
+        option("--tool tools", "MODULE:FUNCTION", "Give the method a tool.", multiple=True),
+        option("--verify", "CHECK", "A command or module:function that judges answers."),
+    )(command)
+
+
+def run_options(command: F) -> F:
+    return group(
+        option("--setup", "COMMAND", "Prepares the environment for code, with the network."),
+        option("--image", "NAME", "Run code in this container image."),
+        option("--profile", "NAME", "default, or small for a very small model."),
+        option("--prompts", "FILE", "Your own prompts. `qitos prompts` prints the built-in ones."),
+    )(command)
+
+
+def reviews(command: F) -> F:
+    return group(
+        click.option("--review-plan", is_flag=True, help="Wait for a person to approve each plan."),
+        click.option("--approve-code", is_flag=True, help="The same for each piece of code."),
+    )(command)
+
+
+def app(command: F) -> F:
+    text = "A module or .py file with your specialists, tools and jobs (QITOS_APPS)."
+    return group(option("--app apps", "MODULE", text, multiple=True))(command)
+
+
+def host(command: F) -> F:
+    backends = "auto, bubblewrap, namespaces, sandlock, sandbox-exec, none or module:Class"
+    return group(
+        app,
+        option("--sandbox", "BACKEND", f"What confines model-written code: {backends}."),
+        option("--python", "PATH", "The interpreter for model-written code."),
+        option("--allow-host", "HOST", "A private host that web_surfer may fetch.", multiple=True),
+    )(command)
+
+
+def embedded(command: F) -> F:
+    return group(
+        option("--processes", "N", "Worker processes of the embedded cluster.", type=COUNT),
+        option("--concurrency", "M", "Jobs at once in each of them.", type=COUNT),
+    )(command)
+
+
+def as_json(command: F) -> F:
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
+
+
+def out(command: F) -> F:
+    text = "Receives the final files, answer.md and changes.patch."
+    return group(option("--out", "DIR", text))(command)
+
+
+def driving(command: F) -> F:
+    """For each command that drives one run in the foreground."""
+    return group(as_json, endpoint, cluster, budgets, run_options, limits, host, embedded)(command)

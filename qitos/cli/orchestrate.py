@@ -1,0 +1,139 @@
+"""`qitos orchestrate`, `resume` and `fork`."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qitos.cli import results
+from qitos.cli.progress import say, showing_progress
+from qitos.cli.review import asking_at_the_terminal
+from qitos.cluster.queues import RUNS_LANE
+from qitos.config.reading import cluster_address, read_settings
+from qitos.core.errors import QitosError, UsageError
+from qitos.service.results import write_result
+from qitos.service.runs import Launch, Service
+from qitos_orchestrator.archive import Found
+from qitos_orchestrator.driver import Driver
+from qitos_orchestrator.live_run import Watch
+from qitos_orchestrator.output import check_out_folder
+from qitos_orchestrator.steering import answer_question
+
+# Users' code runs under `redirect_stdout`, because only the result belongs on stdout.
+
+
+def orchestrate(
+    task: str,
+    files: Sequence[str] | None = None,
+    out: str | None = None,
+    run_id: str | None = None,
+    detach: bool = False,
+    as_json: bool = False,
+    **flags: Any,
+) -> int:
+    with redirect_stdout(sys.stderr):
+        settings = read_settings(flags)
+    if detach and (not settings.redis or out is not None):
+        raise UsageError(
+            "--detach needs a cluster (--redis) and takes no --out. "
+            "Fetch the files later with `qitos show RUN --out DIR`."
+        )
+    with Service(settings.address) as service:
+        with redirect_stdout(sys.stderr):
+            launch = service.start(task, settings, files, run_id, detach)
+        if detach:
+            return _detach(service, launch, as_json)
+        if launch.earlier and launch.earlier.record.status == "completed":
+            return _conclude(launch.earlier, out, as_json)
+        return _drive(service, launch, out, as_json)
+
+
+def resume(run: str, out: str | None = None, as_json: bool = False, **flags: Any) -> int:
+    with Service(cluster_address(flags)) as service:
+        found = service.find(run)
+        if found.record.status == "completed":
+            return _conclude(found, out, as_json)
+        with redirect_stdout(sys.stderr):
+            launch = service.resume(found, flags)
+        return _drive(service, launch, out, as_json)
+
+
+def fork(
+    run: str,
+    at: int,
+    instruction: str | None = None,
+    run_id: str | None = None,
+    out: str | None = None,
+    as_json: bool = False,
+    **flags: Any,
+) -> int:
+    with Service(cluster_address(flags)) as service:
+        with redirect_stdout(sys.stderr):
+            launch = service.fork(service.find(run), at, instruction, run_id, flags)
+        return _drive(service, launch, out, as_json)
+
+
+def _detach(service: Service, launch: Launch, as_json: bool) -> int:
+    record, cluster = service.detach(launch), service.cluster
+    if cluster and not record.ended and not cluster.pools.workers_on(RUNS_LANE):
+        say(
+            f"No orchestrator is running, so it waits. "
+            f"Start one: qitos orchestrator --redis '{cluster.address}'"
+        )
+    if as_json:
+        results.print_result(record, as_json=True)
+    else:
+        print(record.run_id)
+    return 0
+
+
+@contextmanager
+def _following(driver: Driver, launch: Launch) -> Iterator[Watch]:
+    asks = bool(launch.record.spec.review) and sys.stdin.isatty()
+    with ExitStack() as stack:
+        watch = stack.enter_context(showing_progress(live=not asks))  # It would overwrite a prompt.
+        answer = partial(answer_question, driver.history, driver.cluster, launch.record)
+        yield stack.enter_context(asking_at_the_terminal(watch, answer)) if asks else watch
+
+
+def _drive(service: Service, launch: Launch, out: str | None, as_json: bool) -> int:
+    run_id, cluster = launch.record.run_id, launch.cluster
+    again = f"qitos resume {run_id}"
+    if cluster and "redis" in launch.settings.arguments and not cluster.address.has_password:
+        again += f" --redis {shlex.quote(str(cluster.address))}"
+    if out is not None:
+        check_out_folder(Path(out), launch.inputs)
+        again += f" --out {shlex.quote(out)}"
+    try:
+        with (
+            service.driver_for(launch) as driver,
+            _following(driver, launch) as watch,
+            redirect_stdout(sys.stderr),
+        ):
+            say(f"run {run_id}")
+            ending = driver.drive(replace(launch.order, watch=watch))
+    except KeyboardInterrupt:
+        say(f"Interrupted. No finished call is lost. Go on with: {again}")
+        return 130
+    record = ending.record
+    if record.error and not isinstance(ending.error, QitosError | None):
+        say(record.error["details"]["traceback"])  # A fault in the user's own agent, or in ours.
+    code = _conclude(Found(record, None, None, None, service), out, as_json)
+    if record.status == "failed":
+        say(f"Once that is fixed, go on with: {again}")
+    return code
+
+
+def _conclude(run: Found, out: str | None, as_json: bool) -> int:
+    record = run.record
+    say(results.headline(record))
+    if record.error:
+        say(f"Error: {record.error['message']}")
+    results.print_result(record, as_json)
+    if out is not None and record.status in ("completed", "incomplete"):
+        write_result(run, out)
+    return results.exit_code(record)

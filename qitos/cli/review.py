@@ -1,0 +1,123 @@
+"""Putting a run's questions to the person at the terminal, and `qitos review`."""
+
+import select
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qitos.cli.progress import say
+from qitos.config.reading import cluster_address
+from qitos.core.errors import QitosError, UsageError
+from qitos.core.terminal import printable
+from qitos.engine import events
+from qitos.engine.journal import Entry
+from qitos.service.runs import Service
+from qitos_orchestrator.live_run import Watch
+from qitos_orchestrator.steering import Question, open_questions
+
+Answer = Callable[[str, bool, str | None], None]
+
+
+class _Unanswered(Exception):
+    """The input has ended, or the question was answered elsewhere."""
+
+
+def _read_line(prompt: str, wanted: Callable[[], bool]) -> str:
+    print(prompt, end="", file=sys.stderr, flush=True)
+    while wanted():
+        if select.select([sys.stdin], [], [], 0.2)[0]:
+            if line := sys.stdin.readline():
+                return line.strip()
+            break
+    raise _Unanswered()
+
+
+def _shown(question: Question) -> str:
+    return f"--- {question.topic} to approve ---\n{question.text}\n---"
+
+
+def _ask(question: Question, answer: Answer, wanted: Callable[[], bool] = lambda: True) -> None:
+    while True:
+        say(_shown(question))
+        choice = _read_line("[a]pprove, [e]dit or [r]eject? ", wanted).lower()
+        try:
+            if choice in ("a", "approve", "y", "yes"):
+                return answer(question.key, True, None)
+            if choice in ("r", "reject", "n", "no"):
+                return answer(question.key, False, _read_line("Why? (optional) ", wanted))
+            if choice in ("e", "edit") and (edited := click.edit(question.text)) is not None:
+                return answer(question.key, True, edited)
+        except (QitosError, click.ClickException) as error:
+            say(str(error))
+
+
+@contextmanager
+def asking_at_the_terminal(watch: Watch, answer: Answer) -> Iterator[Watch]:
+    """Adds to `watch` a prompt for each question, for as long as nobody else answers it."""
+    entries: list[Entry] = []
+    ended = threading.Event()
+
+    def is_open(question: Question) -> bool:
+        return not ended.is_set() and question in open_questions(entries)
+
+    def prompt() -> None:
+        asked: set[Question] = set()
+        while not ended.wait(0.1):
+            for question in [one for one in open_questions(entries) if one not in asked][:1]:
+                asked.add(question)
+                try:
+                    _ask(question, answer, partial(is_open, question))
+                except _Unanswered:
+                    say("")
+
+    def watch_too(entry: Entry) -> None:
+        watch(entry)
+        if isinstance(entry.event, events.Question | events.Verdict):
+            entries.append(entry)
+
+    threading.Thread(target=prompt, daemon=True).start()
+    try:
+        yield watch_too
+    finally:
+        ended.set()
+
+
+def review(
+    run_id: str,
+    approve: bool = False,
+    edit: str | None = None,
+    reject: str | None = None,
+    **flags: Any,
+) -> int:
+    if (answers := approve + (edit is not None) + (reject is not None)) > 1:
+        raise UsageError("Give only one of --approve, --edit and --reject.")
+    with Service(cluster_address(flags)) as service:
+        run = service.find(run_id)
+        questions = service.require_questions(run)
+        answer = partial(service.review, run)
+        if answers:
+            answer(questions[0].key, reject is None, reject if edit is None else _read_edit(edit))
+            say(f"{'Approved' if reject is None else 'Rejected'} the {questions[0].topic}.")
+        elif sys.stdin.isatty():
+            try:
+                for question in questions:
+                    _ask(question, answer)
+            except _Unanswered:
+                return 1
+        else:
+            print(printable(questions[0].text))
+            say(f"Answer this {questions[0].topic} with --approve, --edit FILE or --reject REASON.")
+    return 0
+
+
+def _read_edit(path: str) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"Cannot read {path}: {error}. Give a UTF-8 text file.") from None

@@ -1,0 +1,195 @@
+"""The jobs in a cluster's queues: enqueued by drivers, and held by workers under short leases."""
+
+import base64
+import secrets
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from qitos.cluster.connection import BlockingConnection, Connection
+from qitos.cluster.queues import ENTRY_POINT, JOB_LANES, RUNS_LANE, timestamp
+from qitos.cluster.scripts import RQ_PREFIX, worker_key
+from qitos.core import jsontext
+from qitos.core.errors import QitosError
+from qitos.engine import events, keys
+from qitos.engine.journal import Entry, fingerprint
+
+LANES = (*JOB_LANES, RUNS_LANE)
+Outcome = Literal["finished", "failed", "returned", "dropped"]
+JobLease = Literal["held", "lost", "unwanted"]
+"""`lost` if another worker has the job, and `unwanted` if its run has ended."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    job_id: str
+    queue: str
+    data: bytes
+    run_id: str
+    key: str
+    orphaned: int
+    """How many times a process died while it held this job."""
+    owner: str
+    blank: bool
+    """Whether the journal is known to hold nothing from within this job."""
+
+
+def is_bulk(queue: str) -> bool:
+    return queue.endswith(".bulk")
+
+
+def _job_id(nonce: str, key: str) -> str:
+    return f"{nonce}-{fingerprint(key)}"
+
+
+def failure_notice(key: str, error: QitosError) -> Entry:
+    name = keys.for_event(keys.path_of(key), "failed", secrets.token_hex(4))
+    return Entry.of(name, events.JobError(job=key, error=error.to_json()))
+
+
+class JobStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def queue(self, lane: str, bulk: bool = False) -> str:
+        return f"{self._connection.address.prefix}.{lane}{'.bulk' if bulk else ''}"
+
+    def queues(self, lanes: Sequence[str]) -> list[str]:
+        return [self.queue(lane, bulk) for bulk in (False, True) for lane in lanes]
+
+    def depth(self, queues: Iterable[str]) -> int:
+        """How many jobs wait in these queues."""
+        asked = [self._connection.send("LLEN", f"{RQ_PREFIX}:queue:{queue}") for queue in queues]
+        return sum(pending.wait() for pending in asked)
+
+    def enqueue(
+        self, payloads: Sequence[dict[str, Any]], even_if_queued: bool = False, blank: bool = False
+    ) -> bool:
+        """Skips the jobs that are under way or have finished, and returns whether any had finished.
+
+        `blank` promises that the journal holds nothing from within these jobs.
+        """
+        stamp = timestamp()
+        rows = [
+            (
+                payload["run"],
+                _job_id(payload["nonce"], payload["key"]),
+                payload["key"],
+                self.queue(payload["lane"], payload["bulk"]),
+                jsontext.dumps([ENTRY_POINT, None, [payload], {}]),
+                f"{payload['label']} of run {payload['run']}".encode(errors="replace"),
+                stamp,
+                int(even_if_queued),
+                int(blank),
+            )
+            for payload in payloads
+        ]
+        return any(self._connection.run_each("enqueue", rows))
+
+    def under_way(self, payloads: Iterable[dict[str, Any]]) -> list[bool]:
+        """For each job, whether it is in its queue or with a worker."""
+        rows = [(_job_id(payload["nonce"], payload["key"]),) for payload in payloads]
+        return [bool(found) for found in self._connection.run_each("is_under_way", rows)]
+
+    def bell(self, queue: str) -> "Bell":
+        return Bell(self, self._connection, queue)
+
+    def claim(self, worker: str, queue: str, most: int) -> list[Claim]:
+        owner = secrets.token_hex(8)
+        found = self._connection.run("claim", worker, owner, most, timestamp(), queue)
+        return [
+            Claim(name.decode(), queue, data, run.decode(), key.decode(), int(n), owner, blank == 1)
+            for name, data, run, key, n, blank in found
+        ]
+
+    def renew(self, claims: Iterable[Claim]) -> list[JobLease]:
+        rows = [(claim.job_id, claim.owner) for claim in claims]
+        return [lease.decode() for lease in self._connection.run_each("renew_job", rows)]
+
+    def settle(
+        self, worker: str, claim: Claim, outcome: Outcome, error: QitosError | None = None
+    ) -> None:
+        """Give up a claim, without waiting for Redis."""
+        failure: tuple[Any, ...] = ()
+        if error:
+            reason = f"{type(error).__name__}: {error}".encode(errors="replace")
+            notice = failure_notice(claim.key, error)
+            failure = (base64.b64encode(zlib.compress(reason)), notice.key, notice.encoded)
+        keep = int(not is_bulk(claim.queue))
+        given = (claim.job_id, claim.owner, outcome, keep, worker_key(worker), timestamp())
+        self._connection.start("settle", *given, *failure)
+
+    def sweep(self) -> None:
+        """Put the jobs whose leases have run out back in their queues."""
+        self._connection.start("sweep")
+
+    def status(self, timeout: float = -1) -> list[dict[str, Any]]:
+        asked = [
+            (lane, bulk, self._connection.start("describe_queue", self.queue(lane, bulk)))
+            for lane in LANES
+            for bulk in (False, True)
+        ]
+        queues = []
+        for lane, bulk, pending in asked:
+            now_ms, depth, since, running, failed = pending.wait(timeout)
+            waited = int(now_ms) / 1000 - _moment(since).timestamp() if since else 0.0
+            queues.append(
+                {
+                    "name": self.queue(lane, bulk),
+                    "kind": lane,
+                    "bulk": bulk,
+                    "depth": depth,
+                    "running": running,
+                    "oldest_wait": round(max(waited, 0.0), 1),
+                    "failed": failed,
+                }
+            )
+        return queues
+
+    def latest_failures(self, most: int = 5) -> list[dict[str, Any]]:
+        asked = {
+            queue: self._connection.start("latest_failures", queue, most)
+            for queue in self.queues(LANES)
+        }
+        failures = [
+            {
+                "queue": queue,
+                "job": job.decode(errors="replace"),
+                "at": _moment(ended).isoformat(timespec="seconds"),
+                "error": _reason(dict(zip(result[::2], result[1::2], strict=True))),
+            }
+            for queue, pending in asked.items()
+            for job, ended, result in pending.wait()
+        ]
+        return sorted(failures, key=lambda one: one["at"], reverse=True)[:most]
+
+
+class Bell:
+    """Where an idle worker waits for a queue's jobs, on a connection of its own."""
+
+    def __init__(self, jobs: JobStore, connection: Connection, queue: str) -> None:
+        self._jobs = jobs
+        self._queue = queue
+        self._key = connection.key("bell", queue)
+        self._listener = BlockingConnection(connection.address, connection.patience)
+
+    def wait(self, seconds: float) -> bool:
+        """Whether the queue may have jobs now. Those that RQ itself enqueues ring no bell."""
+        rung = self._listener.call("BLPOP", self._key, seconds)
+        return bool(rung or self._jobs.depth([self._queue]))
+
+    def close(self) -> None:
+        self._listener.give_up()
+
+
+def _moment(stamp: bytes) -> datetime:
+    return datetime.fromisoformat(stamp.decode())
+
+
+def _reason(result: dict[bytes, bytes]) -> str:
+    packed = result.get(b"exc_string")
+    text = zlib.decompress(base64.b64decode(packed)).decode(errors="replace") if packed else ""
+    # A stock worker stores the whole traceback.
+    return text.strip().rpartition("\n")[2] if text.startswith("Traceback") else text

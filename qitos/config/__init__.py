@@ -1,0 +1,1 @@
+"""One typed `Settings`, layered from a file, the environment and arguments."""

@@ -1,0 +1,43 @@
+"""Each stored format, with its upgrades in order. docs/formats.md says how to change one."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from qitos.core.errors import UsageError
+
+T = TypeVar("T")
+
+
+class Format:
+    def __init__(self, *upgrades: Callable[[Any], Any]) -> None:
+        """The first upgrade takes version 1 to 2, the second 2 to 3, and so on."""
+        self._upgrades = upgrades
+        self.version = len(upgrades) + 1
+
+    def upgrade(self, stored: T, version: Any, source: object) -> T:
+        """`stored`, which is of `version`, in today's shape. `source` names it in a refusal."""
+        if version not in range(1, self.version + 1):
+            newer = isinstance(version, int) and version > self.version
+            raise UsageError(
+                f"{source} has format version {version!r}, and this qitos reads versions up to "
+                f"{self.version}. "
+                + ("It is from a newer qitos. Upgrade qitos." if newer else "Fix or replace it.")
+            )
+        for upgrade in self._upgrades[int(version) - 1 :]:
+            stored = upgrade(stored)
+        return stored
+
+
+def _unchanged(stored: T) -> T:
+    """For a version that only adds something optional, which an older qitos must not ignore."""
+    return stored
+
+
+RUN_RECORD = Format(_unchanged)  # 2: `spec.options`
+JOB = Format(lambda job: {"review": [], "options": {}, "inputs": "", "standing": {}} | job)
+JOURNAL = Format()
+WORKSPACE = Format(_unchanged)  # 2: symbolic links
+HISTORY = Format()  # An upgrade takes and returns the SQLite connection, within a transaction.
+EXPORT = Format()
+EVALUATION = Format(lambda manifest: manifest | {"releases": ["0.1.0"]})
+CONFIG = Format()

@@ -1,0 +1,205 @@
+"""What a journal entry can say. Readers match on the type of `entry.event`.
+
+An event is a typed view of the entry's data: nothing is copied or validated, since thousands pass
+each second. A field with a default is stored only if it is given.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypedDict, dataclass_transform
+
+Topic = Literal["plan", "code"]
+_TYPES: dict[str, tuple[type["JournalEvent"], set[str]]] = {}
+
+
+@dataclass_transform(kw_only_default=True)
+class JournalEvent:
+    kind: ClassVar[str]
+
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__ = fields
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        if kind:
+            cls.kind = kind
+            declared = (name for base in cls.__mro__[:-2] for name in base.__annotations__)
+            _TYPES[kind] = cls, {name for name in declared if not hasattr(cls, name)}
+
+
+class UserEvent(JournalEvent):
+    """From `runtime().emit`. Its content is the entry's `kind` and `data`."""
+
+
+def user_kind(name: str) -> str:
+    """The kind under which a user's event is stored, which is never one of ours."""
+    return f"user.{name}" if name in _TYPES else name
+
+
+def read(kind: str, data: dict[str, Any]) -> JournalEvent:
+    known = _TYPES.get(kind)
+    # qitos 0.1 stored users' events under our kinds too. Those lack our fields.
+    if known is None or not data.keys() >= known[1]:
+        return UserEvent()
+    event = object.__new__(known[0])
+    object.__setattr__(event, "__dict__", data)
+    return event
+
+
+class Result(JournalEvent):
+    """Finished work, which a replay does not repeat."""
+
+    started: float = 0
+    process: str = ""
+
+
+class Call(Result, kind="call"):
+    role: str
+    model: str | None
+    request_id: str
+    messages: list[Any]
+    text: str
+    truncated: bool
+    tool_calls: Any
+    usage: dict[str, Any]
+    inherited: bool = False
+    """A fork's copy of a call that its parent paid for."""
+
+
+class Tool(Result, kind="tool"):
+    name: str
+    call: str
+    files: str
+    value: Any = None
+    failure: str | None = None
+
+
+class Record(Result, kind="record"):
+    name: str
+    given: str
+    files: str
+    value: Any
+
+
+class JobDone(Result, kind="job"):
+    label: str
+    files: str
+    value: Any
+
+
+class Failed(JournalEvent, kind="failure"):
+    """In place of a result: a failure that the run went past."""
+
+    error: dict[str, Any]
+
+
+class Quorum(JournalEvent, kind="quorum"):
+    keys: list[str]
+    failed: dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Question(JournalEvent, kind="question"):
+    key: str
+    """The key under which its answer is journaled."""
+    topic: Topic
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdict(JournalEvent, kind="answer"):
+    approved: bool
+    text: str
+    """What was approved, with any edits, or else the reason for rejecting it."""
+
+
+class SubmittedJob(TypedDict):
+    key: str
+    label: str
+
+
+class Submitted(JournalEvent, kind="submitted"):
+    jobs: list[SubmittedJob]
+
+
+class JobStarted(JournalEvent, kind="started"):
+    job: str
+    label: str
+    process: str
+
+
+class JobRecovered(JobStarted, kind="recovered"):
+    """It started again, because its worker died."""
+
+
+class JobError(JournalEvent, kind="job_failed"):
+    """A worker's report to the driver. It is replayed only if the run then journals `Failed`."""
+
+    job: str
+    error: dict[str, Any]
+
+
+class Step(JournalEvent, kind="step"):
+    step: int
+    mode: str
+    verdict: dict[str, Any] | None
+    calls: int
+    """How many calls its scope had made by the end of this step."""
+
+
+class Planned(JournalEvent, kind="plan"):
+    facts: list[str]
+    steps: list[str]
+
+
+class Ledger(JournalEvent, kind="ledger"):
+    is_request_satisfied: bool
+    assignments: list[dict[str, str]]
+
+
+class Simulated(JournalEvent, kind="simulation"):
+    number: int
+    path: list[int]
+    reward: float | None
+    answer: Any
+    changed: list[Any]
+
+
+class Notice(JournalEvent):
+    """A message for whoever follows the run."""
+
+    message: str
+    role: str = ""
+
+
+class Warned(Notice, kind="warning"): ...
+
+
+class Retried(Notice, kind="retry"): ...
+
+
+class Changed(Notice, kind="changed"): ...
+
+
+class NoWorker(Notice, kind="no_worker"): ...
+
+
+class Driving(JournalEvent, kind="driving"):
+    process: str
+    version: str = ""
+    """Of qitos. 0.1 did not record it."""
+
+
+class Released(JournalEvent, kind="released"): ...
+
+
+class Ended(JournalEvent, kind="ended"):
+    status: str
+
+
+class BlobsAdded(JournalEvent, kind="blobs"):
+    """Tells whoever copies the journal which blobs to copy with it."""
+
+    digests: list[str]
+
+
+class StandingFixed(JournalEvent, kind="standing"):
+    """The entry's data is the run's `Standing`."""

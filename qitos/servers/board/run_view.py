@@ -1,0 +1,105 @@
+"""One run, as the page wants it."""
+
+import ast
+import base64
+from contextlib import suppress
+from typing import Any
+
+from qitos.cluster.records import RunRecord
+from qitos.core import formats
+from qitos.core.errors import MalformedReply
+from qitos.core.json_reply import parse_json_object
+from qitos.core.limits import MIB
+from qitos.core.text import plain_answer
+from qitos.engine import events, keys
+from qitos.engine.journal import Entry, jsonable
+from qitos.engine.workspace import Workspace
+from qitos.servers.board.page import page
+from qitos_orchestrator.archive import Found
+
+MAX_EXPORTED_BYTES = 16 * MIB
+
+
+def whole(entry: Entry) -> dict[str, Any]:
+    return {name: getattr(entry, name) for name in ("key", "path", "kind", "at", "data")}
+
+
+def _arguments(call: str) -> dict[str, Any]:
+    """Those of `tool(name=value)`, so that code shows as lines. Empty for any other form."""
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError):
+        parsed = ast.parse(call, mode="eval").body
+        if isinstance(parsed, ast.Call) and not parsed.args:
+            return {str(one.arg): jsonable(ast.literal_eval(one.value)) for one in parsed.keywords}
+    return {}
+
+
+def _outline(entry: Entry) -> dict[str, Any]:
+    """A call without its prompt, which is most of a journal, and with its reply as it was read."""
+    event = entry.event
+    if isinstance(event, events.Tool):
+        return whole(entry) | {"arguments": _arguments(event.call)}
+    if isinstance(event, events.Submitted):
+        with suppress(LookupError, TypeError):  # A user's event from qitos 0.1 may have `jobs`.
+            return whole(entry) | {"paths": [keys.path_of(job["key"]) for job in event.jobs]}
+    if not isinstance(event, events.Call):
+        return whole(entry)
+    data = {name: value for name, value in entry.data.items() if name != "messages"}
+    data["text"] = plain_answer(event.text)
+    if "score" in data["text"]:
+        with suppress(MalformedReply):
+            data["judgement"] = parse_json_object(data["text"])
+    return whole(entry) | {"data": data}
+
+
+def _described(record: RunRecord) -> dict[str, Any]:
+    return record.model_dump() | {"ended": record.ended}
+
+
+def progress(found: Found, cursor: str = "") -> dict[str, Any]:
+    """The record, and the entries since the reply that gave `cursor`."""
+    # Redis and history hold the entries in different orders, so a count is good for only one.
+    source = f"{found.record.nonce}-{'redis' if found.redis else 'history'}"
+    counted_in, _, count = cursor.rpartition(":")
+    seen = int(count) if counted_in == source and count.isdecimal() and len(count) < 10 else 0
+    entries = found.entries(seen)
+    return {
+        "record": _described(found.record),
+        "entries": [
+            _outline(one) for one in entries if not isinstance(one.event, events.BlobsAdded)
+        ],
+        "cursor": f"{source}:{seen + len(entries)}",
+    }
+
+
+def workspace(found: Found) -> Workspace:
+    """The final files. Until there are any, those that the latest job or tool call left."""
+    digest = found.record.files
+    if found.record.status not in ("completed", "incomplete"):
+        for entry in found.entries():
+            if isinstance(event := entry.event, events.JobDone | events.Tool):
+                digest = event.files
+    return Workspace(found.blobs, digest)
+
+
+def file_list(found: Found) -> list[dict[str, Any]]:
+    files, given = workspace(found), Workspace(found.blobs, found.record.spec.files)
+    changed, before, after = set(files.changed_since(given)), set(given.paths()), set(files.paths())
+    rows = []
+    for path in sorted(before | after):
+        change = "deleted" if path not in after else "changed" if path in before else "new"
+        size = files.size(path) if path in after else None
+        rows.append({"path": path, "size": size, "change": change if path in changed else None})
+    return rows
+
+
+def export_html(found: Found) -> str:
+    """The page with the run inside. Files that the run made go in first, while there is room."""
+    rows, files, room = file_list(found), workspace(found), MAX_EXPORTED_BYTES
+    for row in sorted(rows, key=lambda row: (not row["change"], row["size"] or 0)):
+        if row["size"] is not None and row["size"] <= room:
+            row["content"] = base64.b64encode(files.read(row["path"])).decode()
+            room -= row["size"]
+    calls = {one.key: whole(one) for one in found.entries() if isinstance(one.event, events.Call)}
+    return page(
+        {"version": formats.EXPORT.version, "run": progress(found), "calls": calls, "files": rows}
+    )

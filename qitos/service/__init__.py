@@ -1,0 +1,1 @@
+"""What can be done to runs and evaluations, each written once. Commands and clients adapt it."""

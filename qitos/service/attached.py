@@ -1,0 +1,97 @@
+"""`run(cluster=...)`: the loop runs in the caller's thread, and its jobs on the cluster."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from qitos.cluster import Cluster
+from qitos.cluster.address import Address
+from qitos.cluster.local import LocalSetup
+from qitos.cluster.payload import require_portable
+from qitos.cluster.queues import process_name
+from qitos.cluster.records import RunSpec
+from qitos.core.errors import QitosError
+from qitos.core.host import HostSettings
+from qitos.core.options import RunOptions
+from qitos.engine.engine import Engine, EngineResult
+from qitos.engine.inline import inline_runtime
+from qitos.engine.inputs import Files, gather
+from qitos.engine.journal import MemoryBlobs
+from qitos.engine.workspace import Workspace
+from qitos.kit.environment import prepare_environment
+from qitos.recipes.methods import built_in_catalog
+from qitos.service.drivers import SharedDrivers
+from qitos.service.runs import record_for
+from qitos_orchestrator.assembly import Assembly
+from qitos_orchestrator.driver import DriveOrder, Driver
+from qitos_orchestrator.history import HistoryStore, default_home
+
+StateT = TypeVar("StateT")
+
+_drivers = SharedDrivers()
+
+
+class RunCancelled(QitosError):
+    code = "cancelled"
+
+
+@contextmanager
+def _driver(address: Address, home: Path) -> Iterator[Driver]:
+    with (
+        HistoryStore(home) as history,
+        Cluster(address) as cluster,
+        closing(Driver(cluster, history, process_name())) as driver,
+    ):
+        yield driver
+
+
+def run_engine(
+    engine: Engine[StateT],
+    task: str,
+    cluster: Any,
+    files: Files | None,
+    run_id: str | None,
+    host: HostSettings | None,
+    state_options: dict[str, Any],
+    options: RunOptions | None = None,
+) -> EngineResult[StateT]:
+    """A `run_id` that exists is resumed: the journal answers every call that it holds."""
+    options = options or RunOptions()
+    if cluster is None:  # The engine cannot prepare an environment: the sandbox is above it.
+        with inline_runtime(
+            files=files, host=host, budget=engine.budget, run_id=run_id, options=options
+        ) as root:
+            prepare_environment(root)
+            return engine.run_in(root, task, **state_options)
+    address, agent, inputs = Address.of(cluster), engine.agent, gather(files)
+    local: LocalSetup = getattr(cluster, "local", None) or LocalSetup(built_in_catalog())
+    models = local.models.overlaid(agent.llm, agent.roles)
+    if agent.needs():
+        require_portable(models, address.in_process)
+    spec = RunSpec(
+        task=task,
+        method=agent.name,
+        in_python=True,
+        budget=engine.budget,
+        options=options,
+        files=inputs.digest,
+    )
+    place = address, getattr(cluster, "home", None) or default_home()
+    with _drivers.use(place, partial(_driver, *place)) as driver:
+        earlier = driver.cluster.runs.read(run_id) if run_id else None
+        if run_id and not earlier and (stored := driver.history.find(run_id)):
+            earlier = stored.record
+        lenient = bool(earlier and earlier.spec.task == task)
+        record = record_for(spec, run_id, earlier, lenient)
+        local = replace(local, host=host or local.host)
+        assembly = Assembly(engine, models, state_options)
+        ending = driver.drive(DriveOrder(record, local, inputs, assembly))
+        if ending.error:
+            raise ending.error
+        if ending.result is None:
+            raise RunCancelled(f"The run {record.run_id} is {ending.record.status}.")
+        kept = Workspace(driver.history, ending.record.files).copied_to(MemoryBlobs())
+        return replace(ending.result, files=kept)

@@ -1,0 +1,1 @@
+"""Setting an evaluation up from its settings."""

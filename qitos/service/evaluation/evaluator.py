@@ -1,0 +1,219 @@
+"""Sets an evaluation up on a cluster, for the command and for `qitos.evaluate`."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from typing import Any
+
+from qitos.cluster import Cluster
+from qitos.cluster.local import LocalSetup
+from qitos.cluster.queues import RUNS_LANE
+from qitos.config.arguments import Arguments
+from qitos.core.cancel import CancelToken
+from qitos.core.errors import EndpointUnavailable, ModelError, UsageError
+from qitos.core.release import VERSION
+from qitos.models import OpenAICompatibleModel
+from qitos.service.drivers import driver_on
+from qitos.service.evaluation.arms import Lineup
+from qitos.service.evaluation.request import Request
+from qitos.service.specs import require_key, require_sandbox
+from qitos_orchestrator.assembly import assemble
+from qitos_orchestrator.evaluation.comparison import Side, compare_all
+from qitos_orchestrator.evaluation.folder import REPORT, SUMMARY, Folder
+from qitos_orchestrator.evaluation.graders import choose_scorer
+from qitos_orchestrator.evaluation.report import MOST_LISTED, common_errors, write_report
+from qitos_orchestrator.evaluation.runner import Design, Evaluation
+from qitos_orchestrator.evaluation.samples import SampleRunner
+from qitos_orchestrator.evaluation.spreadsheet import write_spreadsheet
+from qitos_orchestrator.evaluation.statistics import require_scipy
+from qitos_orchestrator.evaluation.tally import summarise
+from qitos_orchestrator.history import HistoryStore, default_home
+from qitos_orchestrator.live_run import Watch
+
+log = logging.getLogger("qitos")
+_MOST_THREADS = 2048
+
+
+class Evaluator(ExitStack):
+    """One command's work on an evaluation. All is checked before `work` pays for anything."""
+
+    summary: dict[str, Any]
+    pairs: list[dict[str, Any]]
+    errors: list[tuple[tuple[str, str], int]]
+
+    def __init__(self, arguments: Arguments, cluster: LocalSetup | None = None) -> None:
+        super().__init__()
+        require_scipy()
+        self._request = request = Request(arguments)
+        self._detach = request.detach
+        scorer = choose_scorer(request.options.scorer)
+        self._lineup = lineup = Lineup(request, scorer.name == "judge", cluster)
+        self._check_arms()
+        data, folder = request.data_set(), Folder(request.out)
+        with ExitStack() as stack, _file_errors():
+            tasks = stack.enter_context(closing(data.tasks(scorer)))
+            stack.enter_context(folder.locked())
+            repeats, revision = request.options.repeats, request.revision
+            design = Design(data.name, tasks, lineup.arms, scorer, lineup.judge, repeats, *revision)
+            self.evaluation = Evaluation(folder, design, lineup.local)
+            self.push(stack.pop_all())
+
+    def _check_arms(self) -> None:
+        lineup, capped = self._lineup, self._request.options.total_cost_budget
+        if self._detach and not lineup.settings.address:
+            raise UsageError("--detach needs a cluster. Give --redis URL.")
+        if self._detach and capped:
+            raise UsageError(
+                "A detached evaluation has no process that could keep --total-cost-budget. "
+                "Give each sample a --cost-budget instead."
+            )
+        for arm in lineup.arms:
+            models = assemble(arm.spec, lineup.local).models
+            if capped:
+                models.require_prices()
+        if capped:
+            lineup.local.keyring.router(lineup.judge, {}).require_prices()
+
+    def _check_endpoints(self) -> None:
+        """Samples wait for an absent endpoint, so a mistyped one must be caught here."""
+        lineup, evaluation = self._lineup, self.evaluation
+        asking = (evaluation.pending or evaluation.design.retry_errors) and not self._detach
+        specs = [model for arm in lineup.arms for model in arm.models if asking]
+        for spec in {one.base_url: one for one in [*specs, lineup.judge] if one}.values():
+            require_key(spec, lineup.local)
+            model = lineup.local.keyring.model(spec)
+            assert isinstance(model, OpenAICompatibleModel)
+            # Any reply will do: many servers, and many keys, cannot list models.
+            with suppress(ModelError):
+                try:
+                    model.list_models()
+                except EndpointUnavailable as error:
+                    if not error.details.get("status"):
+                        raise UsageError(str(error)) from None
+
+    def _capacity(self, cluster: Cluster | None) -> int:
+        """How many requests can be open at once."""
+        lineup = self._lineup
+        limits = {
+            (model.base_url, model.shares_limits or model.model): model.max_in_flight
+            for arm in lineup.arms
+            for model in arm.models
+        }
+        if limits and all(limits.values()):
+            return sum(filter(None, limits.values()))
+        workers = cluster.pools.workers_on("model") if cluster else []
+        own = lineup.settings.processes * lineup.process.slots
+        return int(sum(worker.about.get("slots", 1) for worker in workers) or own)
+
+    def _check_cluster(self, cluster: Cluster | None) -> None:
+        evaluation, lineup = self.evaluation, self._lineup
+        elsewhere = evaluation.manifest.cluster
+        if elsewhere and evaluation.pending and not cluster:
+            raise UsageError(f"This evaluation has detached runs. Give --redis '{elsewhere}'.")
+        if cluster and (elsewhere or self._detach) and not cluster.pools.workers_on(RUNS_LANE):
+            log.warning(
+                "No orchestrator is running, so detached runs wait. "
+                f"Start one: qitos orchestrator --redis '{cluster.address}'"
+            )
+        if not cluster and evaluation.design.scorer.name == "code":
+            require_sandbox(lineup.process.host, "The code scorer")
+
+    @contextmanager
+    def _sampler(self, watch: Watch | None) -> Iterator[tuple[SampleRunner, int]]:
+        evaluation, lineup, settings = self.evaluation, self._lineup, self._lineup.settings
+        manifest, address = evaluation.manifest, lineup.settings.address
+        with (
+            Cluster(address) if address else nullcontext() as cluster,
+            HistoryStore(default_home()) as history,
+        ):
+            self._check_cluster(cluster)
+            if cluster and manifest.driver:
+                cluster.pools.bury(manifest.driver)  # It would hold the folder if it were alive.
+            # Spare samples, so that a request is ready whenever another ends.
+            capacity = self._capacity(cluster)
+            width = self._request.options.window or min(math.ceil(1.5 * capacity), _MOST_THREADS)
+            limited = any(model.max_in_flight for arm in lineup.arms for model in arm.models)
+            slots = math.ceil((width if limited else capacity) / settings.processes)
+            process = lineup.process.changed(slots=settings.concurrency or slots)
+            with driver_on(cluster, history, settings, process, lineup.local) as driver:
+                self._check_endpoints()
+                if not cluster:
+                    _wait_for_workers(driver.cluster)
+                manifest.driver = driver.name
+                if cluster and self._detach:
+                    manifest.cluster = str(cluster.address)
+                evaluation.save_design()
+                evaluation.folder.register(history.home, manifest)
+                scoring = (evaluation.design.scorer, lineup.judge)
+                cancel, is_new, options = CancelToken(), evaluation.is_new, lineup.scoring_options
+                yield (
+                    SampleRunner(driver, lineup.local, *scoring, cancel, watch, is_new, options),
+                    width,
+                )
+
+    def work(self, watch: Watch | None = None) -> None:
+        """However it ends, the folder's summary and report are those of its rows."""
+        evaluation, budget = self.evaluation, self._request.options.total_cost_budget
+        with _file_errors():
+            if not evaluation.pending and not evaluation.to_revise:
+                evaluation.save_design()
+                self._write_output()
+                return
+            if evaluation.moved_from:
+                log.warning(f"warning: earlier rows came from {evaluation.moved_from[0]}.")
+            if evaluation.pending:
+                self._note_release()
+            began = False
+            try:
+                with self._sampler(watch) as (sampler, width):
+                    if evaluation.to_revise:
+                        evaluation.revise(sampler, width)
+                    began = True
+                    if self._detach:
+                        evaluation.detach(sampler, width)
+                    else:
+                        evaluation.run(sampler, width, budget)
+            finally:
+                if began:
+                    self._write_output()
+
+    def _note_release(self) -> None:
+        manifest = self.evaluation.manifest
+        if others := [one for one in manifest.releases if one != VERSION]:
+            log.warning(
+                f"warning: qitos {others[0]} began this evaluation, and its prompts and limits may "
+                "differ. For scores from one version, choose a new --out."
+            )
+        manifest.releases = [*others, VERSION]
+
+    def _write_output(self) -> None:
+        evaluation = self.evaluation
+        folder, tasks, manifest = evaluation.folder, evaluation.design.tasks, evaluation.manifest
+        if all(tally.n == tally.expected for tally in evaluation.tallies.values()):
+            manifest.cluster = None
+            folder.save_manifest(manifest)
+        self.summary = summarise(manifest, evaluation.tallies)
+        folder.save_json(SUMMARY, self.summary)
+        write_spreadsheet(folder, tasks)
+        sides = [Side(name, tally, tasks) for name, tally in evaluation.tallies.items()]
+        self.pairs, self.errors = compare_all(sides, MOST_LISTED), common_errors(folder.rows())
+        content = {"pairs": self.pairs, "settings": manifest.methods, "errors": self.errors}
+        write_report(folder.path / REPORT, self.summary, **content)
+
+
+def _wait_for_workers(cluster: Cluster) -> None:
+    """Their start should count against no sample's latency or time budget."""
+    deadline = time.monotonic() + 30
+    while not cluster.pools.workers_on("model") and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+@contextmanager
+def _file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = error.filename or "the results"
+        raise UsageError(f"Cannot write {where}: {error.strerror}. Check --out.") from None

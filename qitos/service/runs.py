@@ -1,0 +1,232 @@
+"""Starting, resuming, forking, cancelling and reviewing runs."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from qitos.cluster import Cluster
+from qitos.cluster.local import LocalSetup
+from qitos.cluster.records import Fork, RunRecord, RunSpec
+from qitos.config.arguments import Arguments
+from qitos.config.process import ProcessSettings
+from qitos.config.reading import read_settings
+from qitos.config.settings import Settings
+from qitos.core.errors import UsageError
+from qitos.engine.inputs import Files, check_task, gather
+from qitos.engine.journal import Entry
+from qitos.engine.review import Question, open_questions
+from qitos.engine.workspace import Workspace
+from qitos.service.drivers import COMMAND, SharedDrivers, driver_on
+from qitos.service.origin import origin_of, set_up_again
+from qitos.service.remote import check_spec, refuse_what_cannot_travel
+from qitos.service.specs import new_spec, overridden, require_key
+from qitos_orchestrator.archive import Archive, Found
+from qitos_orchestrator.assembly import Assembly, assemble
+from qitos_orchestrator.driver import DriveOrder, Driver
+from qitos_orchestrator.locks import holding, is_held, run_lock
+from qitos_orchestrator.steering import answer_question, copy_steps, inherited_by
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A run that has passed every check, ready to be driven here or detached."""
+
+    order: DriveOrder
+    settings: Settings
+    process: ProcessSettings
+    cluster: Cluster | None
+    inputs: Workspace
+    earlier: Found | None = None
+    """What is stored under its id."""
+    inherited: Sequence[Entry] = ()
+    """The journal that a fork starts with, if no history holds it."""
+
+    @property
+    def record(self) -> RunRecord:
+        return self.order.record
+
+
+def record_for(
+    spec: RunSpec, run_id: str | None, earlier: RunRecord | None, lenient: bool = False
+) -> RunRecord:
+    """The one rule for ids: the same id with the same task, method and files is the same run.
+
+    `lenient` is for calls that were released without the check, and so only get a warning.
+    """
+    if earlier is None:
+        return RunRecord.new(spec, run_id)
+    for part in ("task", "method", "files"):
+        if getattr(earlier.spec, part) != getattr(spec, part):
+            what = "other files" if part == "files" else f"another {part}"
+            message = f"The run {run_id} has {what}. Use a new --run-id (run_id=)."
+            if not lenient:
+                raise UsageError(message)
+            warnings.warn(f"{message} This call goes on with the earlier run.", stacklevel=4)
+            break
+    return earlier.changed(spec=spec)
+
+
+class Service(Archive):
+    """A remote one only hands runs to a cluster: it reads no environment and keeps no history."""
+
+    def settings(self, arguments: Arguments) -> Settings:
+        return read_settings(arguments, environment={} if self.remote else os.environ)
+
+    def start(
+        self,
+        task: str,
+        settings: Settings,
+        files: Files | None = None,
+        run_id: str | None = None,
+        detached: bool = False,
+    ) -> Launch:
+        check_task(task)
+        if settings.address != (self.cluster.address if self.cluster else None):
+            raise UsageError(
+                "A run cannot name another cluster. Give that URL or config to Client()."
+            )
+        inputs, process = gather(files, logging.getLogger("qitos").info), settings.process()
+        local = self._local(settings, process)
+        spec = new_spec(settings, process, local, task, self.remote)
+        spec = spec.model_copy(update={"files": inputs.digest})
+        earlier = self.lookup(run_id) if run_id else None
+        record = record_for(spec, run_id, earlier.record if earlier else None, lenient=self.remote)
+        origin = origin_of(settings, process, self.cluster)
+        # A detached run may leave its model to the orchestrators.
+        order = DriveOrder(record, local, inputs, self._assemble(spec, local, not detached), origin)
+        cluster = earlier.cluster if earlier else self.cluster
+        return Launch(order, settings, process, cluster, inputs, earlier)
+
+    def resume(self, run: Found, arguments: Arguments, defaults: Arguments | None = None) -> Launch:
+        """`arguments` change the run's stored settings. `defaults` only set this host up."""
+        environment = {} if self.remote else os.environ
+        settings, process, origin = set_up_again(run, arguments, defaults or {}, environment)
+        local = self._local(settings, process, has_model=run.record.spec.model is not None)
+        spec = overridden(run.record.spec, arguments, settings, local)
+        record = run.record.changed(spec=spec)
+        order = DriveOrder(record, local, None, self._assemble(spec, local), origin)
+        return Launch(order, settings, process, run.cluster, Workspace(run.blobs, spec.files), run)
+
+    def fork(
+        self,
+        parent: Found,
+        at: int,
+        instruction: str | None,
+        run_id: str | None,
+        arguments: Arguments,
+        defaults: Arguments | None = None,
+    ) -> Launch:
+        if isinstance(at, bool) or not isinstance(at, int) or at < 1:
+            raise UsageError(f"A fork starts at a step, counting from 1, not at {at!r}.")
+        if instruction is not None:
+            check_task(instruction)
+        if run_id and self.lookup(run_id):
+            raise UsageError(f"The run {run_id} exists. Resume it, or use a new --run-id.")
+        stored = parent.record
+        own = {
+            "fork": Fork(
+                run_id=stored.run_id, parent=stored.spec, step=at, instruction=instruction
+            ),
+            "bulk": False,
+            "retention": RunSpec.model_fields["retention"].default,
+        }
+        record = RunRecord.new(stored.spec.model_copy(update=own), run_id)
+        launch = self.resume(replace(parent, record=record), arguments, defaults)
+        launch = replace(launch, earlier=None)
+        if self.remote:
+            return replace(
+                launch, inherited=[*inherited_by(launch.record, stored, parent.entries())]
+            )
+        copy_steps(stored, parent.entries(), parent.blobs, launch.record, self.history)
+        return launch
+
+    def _local(
+        self, settings: Settings, process: ProcessSettings, has_model: bool = False
+    ) -> LocalSetup:
+        if not self.remote:
+            return process.local()
+        refuse_what_cannot_travel(settings, has_model)
+        return process.changed(model=None, roles={}).local()  # Their keys are elsewhere.
+
+    def _assemble(
+        self, spec: RunSpec, local: LocalSetup, needs_model: bool = True
+    ) -> Assembly | None:
+        if not self.remote:
+            return assemble(spec, local, needs_model)
+        check_spec(spec, local)
+        return None
+
+    def detach(self, launch: Launch) -> RunRecord:
+        """Hand a run to the orchestrators. One that has ended stays as it is."""
+        record = launch.record
+        assert self.cluster is not None
+        if record.ended:
+            return record
+        if not self.remote:  # First, since it can restore the files to a Redis that loses them.
+            launch.inputs.copied_to(self.history)
+            self.history.save_run(record, "", launch.order.origin)
+        return self.cluster.runs.submit(record, launch.inputs, launch.inherited)
+
+    @contextmanager
+    def driver_for(self, launch: Launch, shared: SharedDrivers | None = None) -> Iterator[Driver]:
+        """Take this host's lock on the run, and have a cluster and a driver ready for it."""
+        run_id, cluster, process = launch.record.run_id, launch.cluster, launch.process
+        require_key(launch.record.spec.model, launch.order.local)
+        busy = f"Another command is driving {run_id}. Stop it with `qitos cancel {run_id}`."
+        with holding(run_lock(self.history.home, run_id), busy):
+            stored = launch.earlier and launch.earlier.stored
+            if cluster and stored and stored.driver.startswith(COMMAND):
+                cluster.pools.bury(stored.driver)  # It would hold this lock if it were alive.
+            opener = partial(
+                driver_on, cluster, self.history, launch.settings, process, launch.order.local
+            )
+            workers = process.model_dump_json(exclude={"model", "roles"})
+            key = (cluster, launch.settings.processes, workers)
+            with shared.use(key, partial(opener, "")) if shared else opener() as driver:
+                yield driver
+
+    def is_driven(self, run_id: str) -> bool:
+        """A cancelled run still is, until its driver has written its last entry."""
+        if not self.remote and is_held(run_lock(self.history.home, run_id)):
+            return True
+        cluster = self.cluster or self.find(run_id).cluster
+        return bool(cluster and cluster.runs.is_driven(run_id))
+
+    def cancel(self, run: Found) -> bool:
+        """False if it had already ended."""
+        record, stored = run.record, run.stored
+        if record.ended:
+            return False
+        if run.cluster and run.redis:
+            if not run.cluster.runs.cancel(record.run_id):
+                return False
+        elif stored and (stored.origin or {}).get("cluster") and not run.cluster:
+            raise UsageError("Cancelling this run needs its cluster. Give it with --redis.")
+        if not self.remote:
+            if is_held(run_lock(self.history.home, record.run_id)):
+                self.history.ask_to_cancel(record.nonce)
+            elif stored:
+                cancelled = record.changed(status="cancelled", stop_reason="cancelled")
+                self.history.save_run(cancelled, stored.driver)
+            self.history.flush()
+        return True
+
+    def questions(self, run: Found) -> list[Question]:
+        """Those that wait for a person, the oldest first."""
+        return [] if run.record.ended else open_questions(run.entries())
+
+    def review(self, run: Found, key: str | None, approved: bool, text: str | None = None) -> None:
+        """`text` is an edit or a reason. Without a `key`, the oldest question is meant."""
+        if key is None:
+            key = self.require_questions(run)[0].key
+        history = None if self.remote else self.history
+        answer_question(history, run.cluster, run.record, key, approved, text)
+
+    def require_questions(self, run: Found) -> list[Question]:
+        if questions := self.questions(run):
+            return questions
+        raise UsageError(f"The run {run.record.run_id} is {run.record.status}: nothing to review.")

@@ -1,0 +1,95 @@
+"""Older stored data is upgraded in order, and newer data is refused."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from qitos import Client
+from qitos.cluster import Cluster
+from qitos.cluster.address import Address
+from qitos.cluster.records import RunRecord, RunSpec
+from qitos.core import formats
+from qitos.core.errors import UsageError
+from qitos.engine.journal import Entry
+from qitos.engine.workspace import Workspace
+from qitos.testing import ScriptedModel
+from qitos.testing.scripted import Delayed
+from qitos_orchestrator.history import HistoryStore, default_home
+from support.cli import invoke, refusal
+from support.processes import eventually
+
+THREE = formats.Format(lambda text: f"{text}b", lambda text: f"{text}c")
+
+
+def test_each_version_takes_the_upgrades_after_it():
+    assert [THREE.upgrade("a", version, "It") for version in (1, 2, 3)] == ["abc", "ac", "a"]
+
+
+@pytest.mark.parametrize("version", [0, -1, None, "1", [1]])
+def test_what_is_no_version_is_not_blamed_on_a_newer_qitos(version):
+    with pytest.raises(UsageError, match="Fix or replace it"):
+        THREE.upgrade("a", version, "It")
+
+
+@pytest.fixture
+def database():
+    with HistoryStore(default_home()) as history:
+        files = Workspace().with_files({"a": b"1"}).copied_to(history)
+        record = RunRecord.new(RunSpec(task="go", method="direct", files=files.digest), "r")
+        history.save_run(record.changed(status="completed", files=""), "driver")
+        history.save_entry(record.nonce, Entry("#a", "progress", {}))
+    with closing(sqlite3.connect(default_home() / "history.db", isolation_level=None)) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("PRAGMA user_version = 99", "history.db"),
+        ("UPDATE runs SET record = json_set(record, '$.version', 99)", "The run r"),
+        ("UPDATE entries SET entry = json_set(entry, '$.version', 99)", "A journal entry"),
+        ("""UPDATE blobs SET content = CAST('{"version": 99}' AS BLOB)""", "This workspace"),
+    ],
+)
+def test_what_a_newer_qitos_stored_is_refused(database, change, named):
+    assert invoke("show", "r").exit_code == 0
+    database.execute(change)
+    message = refusal("show", "r")
+    assert f"{named} has format version 99" in message
+    assert "Upgrade qitos" in message
+
+
+def test_history_is_upgraded_whole_or_not_at_all(database, monkeypatch):
+    def running(sql):
+        return lambda opened: opened.execute(sql).connection
+
+    add = running("ALTER TABLE runs ADD COLUMN label TEXT")
+    monkeypatch.setattr(formats, "HISTORY", formats.Format(add, running("DROP TABLE missing")))
+    assert "no such table" in refusal("runs")
+    assert database.execute("PRAGMA user_version").fetchone() == (1,)
+    monkeypatch.setattr(
+        formats, "HISTORY", formats.Format(add, running("UPDATE runs SET label = 7"))
+    )
+    assert invoke("show", "r").exit_code == 0
+    assert database.execute("SELECT label FROM runs").fetchall() == [("7",)]
+    assert database.execute("PRAGMA user_version").fetchone() == (3,)
+
+
+class NewerEntry(Entry):
+    @property
+    def encoded(self):
+        return json.dumps({"version": 99})
+
+
+def test_an_entry_from_a_newer_worker_fails_its_run_and_no_other(fake_cluster):
+    model = ScriptedModel({"*": [Delayed(100, "late"), "Final Answer: 3"]})
+    fake = fake_cluster(model)
+    with Client(fake) as client, Cluster(Address.of(fake)) as stores:
+        run = client.submit("Say 3.", "direct")
+        eventually(lambda: model.requests)
+        nonce = stores.runs.read(run.run_id).nonce
+        stores.runs.journal(run.run_id, nonce).put(NewerEntry("1#a", "new", {}))
+        assert "Upgrade qitos" in run.result(45).error
+        assert client.submit("Say 3.", "direct").result(45).answer == "3"

@@ -1,0 +1,268 @@
+"""The board's server and commands, over real HTTP."""
+
+import asyncio
+import json
+import os
+import pty
+import re
+import signal
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from types import SimpleNamespace
+from urllib.parse import quote, urlencode, urlsplit
+
+import pytest
+from aiohttp import web
+
+from qitos.cluster import Cluster
+from qitos.cluster.address import Address
+from qitos.cluster.records import RunRecord, RunSpec
+from qitos.engine.events import Tool
+from qitos.engine.journal import Entry
+from qitos.engine.review import Question
+from qitos.engine.workspace import Workspace
+from qitos.servers.board import run_view
+from qitos.servers.board.guard import Guard
+from qitos.servers.board.server import board_app
+from qitos.service.runs import Service
+from qitos_orchestrator.history import HistoryStore, default_home
+from support.cli import invoke
+from support.processes import QITOS, RedisServer, eventually
+
+
+class Board:
+    def __init__(self, port, history=None):
+        self.port, self.history, self.url = port, history, f"http://127.0.0.1:{port}/"
+
+    def request(self, path, body=None, **headers):
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request("GET" if body is None else "POST", path, body, named)
+        reply = connection.getresponse()
+        found = SimpleNamespace(status=reply.status, headers=reply.headers, body=reply.read())
+        connection.close()
+        return found
+
+    def api(self, path, **query):
+        reply = self.request(f"/api/{path}?{urlencode(query)}")
+        assert reply.status == 200, reply.body
+        return json.loads(reply.body, parse_constant=pytest.fail)
+
+    def ids(self, **query):
+        return [run["run_id"] for run in self.api("runs", **query)["runs"]]
+
+
+@contextmanager
+def serving(cluster=None, guard=None):
+    """Always on loopback, whichever address the guard was told of."""
+    loop, listener = asyncio.new_event_loop(), socket.create_server(("127.0.0.1", 0))
+    with Service(cluster and Address.of(cluster), patience=0) as archive:
+        runner = web.AppRunner(board_app(archive, guard or Guard("127.0.0.1")))
+        thread = threading.Thread(target=loop.run_forever)
+        thread.start()
+
+        def wait(coroutine):
+            asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+        try:
+            wait(runner.setup())
+            wait(web.SockSite(runner, listener).start())
+            yield Board(listener.getsockname()[1], archive.history)
+        finally:
+            wait(runner.cleanup())
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            loop.close()
+
+
+def store(history, run_id, entries=(), task="a task", method="direct", bulk=False, **fields):
+    spec = RunSpec(task="", method=method, bulk=bulk).model_copy(update={"task": task})
+    record = RunRecord(run_id=run_id, spec=spec, **{"status": "completed"} | fields)
+    history.save_run(record, "test")
+    for entry in entries:
+        history.save_entry(record.nonce, entry)
+    return record
+
+
+@pytest.fixture
+def board():
+    with serving() as served:
+        yield served
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 200),
+        ({"Host": "localhost:9"}, 200),  # Through a tunnel.
+        ({"Host": "[::1]:9", "Origin": "http://[::1]:9"}, 200),
+        ({"Host": "rebound.test"}, 403),
+        ({"Host": "127.0.0.1.rebound.test"}, 403),
+        ({"Host": "192.0.2.1"}, 403),
+        ({"Host": "localhost:port"}, 403),
+        ({"Origin": "http://other.test"}, 403),
+        ({"Origin": "http://127.0.0.1:9"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Sec_Fetch_Site": "cross-site"}, 403),
+    ],
+)
+def test_foreign_hosts_and_origins_are_refused(board, headers, status):
+    assert board.request("/api/runs", **headers).status == status
+
+
+def test_any_other_address_demands_a_token():
+    guard = Guard("0.0.0.0", names=["Board.test"])
+    with serving(guard=guard) as board:
+        for path in ("/", "/api/runs", "/?token=", "/?token=%C3%A9", "/api/runs/r/file?path=a"):
+            assert board.request(path).status == 401
+        assert board.request("/api/runs/r/answer", "{}", Authorization="Bearer no").status == 401
+        bearer = {"Authorization": f"Bearer {guard.token}"}
+        hosts = ("192.0.2.1:80", "board.test", "rebound.test")
+        assert [board.request("/", Host=one, **bearer).status for one in hosts] == [200, 200, 403]
+        entered = board.request(f"/?token={guard.token}")
+        cookie = entered.headers["Set-Cookie"]
+        assert (entered.status, entered.headers["Location"]) == (303, "/")
+        assert "HttpOnly" in cookie
+        assert board.request("/api/runs", Cookie=cookie.partition(";")[0]).status == 200
+    assert Guard("localhost").token is None
+    assert Guard("127.0.0.1", names=["proxy.test"]).token
+
+
+def test_the_list_filters_counts_and_pages(board):
+    for n in range(120):  # Many share a moment, as the samples of an evaluation may.
+        status, method = ("failed", "moa") if n % 40 == 0 else ("completed", "self_refine")
+        store(board.history, f"r{n}", method=method, status=status, created=n // 7, bulk=n >= 110)
+    store(board.history, "odd", task="100% of STRASSE's \ud800 Été", created=-1)
+    board.history.flush()
+    first = board.api("runs")
+    assert (first["total"], first["statuses"]) == (111, {"completed": 108, "failed": 3})
+    assert first["methods"] == {"direct": 1, "moa": 3, "self-refine": 107}
+    seen, page = [], first
+    store(board.history, "newest")
+    board.history.flush()
+    while seen.extend(page["runs"]) or page["more"]:
+        page = board.api("runs", before=seen[-1]["created"], before_nonce=seen[-1]["nonce"])
+    assert len(seen) == len({run["run_id"] for run in seen}) == 111
+    assert board.ids(status="failed") == board.ids(method="moa") == ["r80", "r40", "r0"]
+    assert (len(board.ids(kind="samples")), board.api("runs", kind="all")["total"]) == (10, 122)
+    for typed in ("%", "  été straße's ", "ODD"):
+        assert board.ids(q=typed) == ["odd"]
+    assert board.ids(q="' OR 1=1 --") == board.ids(q="_") == []
+    assert board.request("/api/runs?before=soon").status == 400
+
+
+def test_the_cluster_is_laid_over_history_and_an_outage_hides_only_that(tmp_path):
+    with RedisServer(tmp_path) as server, serving(server.url) as board:
+        behind = store(board.history, "behind", status="running", created=1)
+        board.history.flush()
+        with Cluster(Address.of(server.url)) as stores:
+            stores.runs.submit(behind.changed(status="queued"), Workspace())
+            stores.runs.submit(RunRecord.new(behind.spec, "elsewhere"), Workspace())
+        assert board.ids(status="queued") == ["elsewhere", "behind"]
+        assert board.api("runs")["statuses"] == {"queued": 2}
+        assert board.ids(q="elsewhere") == ["elsewhere"]
+        depths = {queue["name"]: queue["depth"] for queue in board.api("cluster")["queues"]}
+        assert depths["qitos.runs"] == 2
+        server.kill()
+        assert board.ids() == ["behind"]
+        assert "Redis does not answer" in board.api("runs/behind")["notice"]
+        assert board.request("/api/cluster").status == 503
+        server.start()
+        assert board.api("runs")["notice"] is None
+
+
+def test_entries_come_once_and_in_json_that_a_browser_reads(board):
+    value = [float("nan"), 2**70]
+    odd = Entry.of("1#a", Tool(name="run", call=r"run(code='a\nb')", files="", value=value))
+    record = store(board.history, "r", [odd], status="running")
+    board.history.flush()
+    first = board.api("runs/r")
+    assert first["entries"][0]["data"]["value"] == ["NaN", str(2**70)]
+    assert first["entries"][0]["arguments"] == {"code": "a\nb"}
+    board.history.save_entry(record.nonce, Entry("#b", "warning", {"message": "new"}))
+    board.history.flush()
+    assert [one["key"] for one in board.api("runs/r", cursor=first["cursor"])["entries"]] == ["#b"]
+    assert len(board.api("runs/r", cursor="another-source:2")["entries"]) == 2
+    for missing in ("runs/no", "runs/r/entry?key=no", "evaluations/no", "evaluations/..%2Fr"):
+        assert board.request(f"/api/{missing}").status == 404
+
+
+def test_files_download_and_are_never_rendered(board):
+    name, content = 'site/a"\r\nX: é.html', b"<script>1</script>"
+    files = Workspace().with_files({name: content}).copied_to(board.history)
+    store(board.history, "done", files=files.digest)
+    wrote = Entry.of("1#a", Tool(name="write", call="write()", files=files.digest))
+    store(board.history, "going", [wrote], status="running")
+    board.history.flush()
+    for run in ("done", "going"):
+        assert board.api(f"runs/{run}/files")["files"] == [
+            {"path": name, "size": len(content), "change": "new"}
+        ]
+        reply = board.request(f"/api/runs/{run}/file?path={quote(name)}")
+        assert (reply.body, reply.headers["Content-Type"]) == (content, "application/octet-stream")
+        assert re.fullmatch(r"attachment; [\w*='%.-]+", reply.headers["Content-Disposition"])
+        assert reply.headers["X-Content-Type-Options"] == "nosniff"
+    for path in ("../history.db", "missing", ""):
+        assert board.request(f"/api/runs/done/file?path={path}").status == 404
+
+
+def test_only_the_page_itself_answers_and_only_once(board):
+    question = Question("#answer-1", "code", "print(1)")
+    record = store(board.history, "r", [Entry.of("#question-1", question)], status="waiting")
+    board.history.flush()
+    path, as_json = "/api/runs/r/answer", {"Content_Type": "application/json"}
+    body = json.dumps({"key": question.key, "approved": True})
+    assert board.request(path, body, Origin="http://other.test", **as_json).status == 403
+    assert board.request(path, body, Content_Type="text/plain").status == 415
+    assert board.request(path, body.replace("true", '"no"'), **as_json).status == 400
+    assert board.request(path, "{", **as_json).status == 400
+    assert board.api("runs/r")["questions"] == [vars(question)]
+    assert [board.request(path, body, **as_json).status for _ in range(2)] == [200, 400]
+    answer = board.history.entry(record.nonce, question.key)
+    assert answer.data == {"approved": True, "text": "print(1)"}
+
+
+def test_an_export_holds_the_runs_own_files_first(board, monkeypatch):
+    monkeypatch.setattr(run_view, "MAX_EXPORTED_BYTES", 10)
+    given = Workspace().with_files({"given": b"12345"})
+    made = given.with_files({"made": b"1234567"}).copied_to(board.history)
+    given.copied_to(board.history)
+    spec = RunSpec(task="t", method="direct", files=given.digest)
+    record = RunRecord(run_id="r", spec=spec, status="completed", files=made.digest)
+    board.history.save_run(record, "test")
+    board.history.flush()
+    html = invoke("export", "r", "--html").stdout
+    inlined = json.loads(re.search(r'id="inlined">(.*?)</script>', html)[1])
+    assert {one["path"]: "content" in one for one in inlined["files"]} == {
+        "given": False,
+        "made": True,
+    }
+    assert board.request("/api/runs/r/export").body.decode() == html
+
+
+def test_on_a_terminal_an_export_goes_to_a_file(tmp_path):
+    with HistoryStore(default_home()) as history:
+        store(history, "r")
+    screen, terminal = pty.openpty()
+    subprocess.run([*QITOS, "export", "r", "--html"], stdout=terminal, cwd=tmp_path, check=True)
+    assert os.read(screen, 100).strip() == b"r.html"
+    assert (tmp_path / "r.html").read_text().startswith("<!doctype html>")
+    os.close(screen), os.close(terminal)
+
+
+def test_the_command_serves_on_loopback_and_explains_its_refusals(start, monkeypatch):
+    command = start("board", "--port", 0)
+    url = urlsplit(eventually(lambda: command.stdout).strip())
+    assert (url.hostname, url.query) == ("127.0.0.1", "")
+    page = Board(url.port).request("/")
+    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+    assert "unsafe" not in page.headers["Content-Security-Policy"]
+    taken = invoke("board", "--port", str(url.port))
+    assert (taken.exit_code, "Choose another --port" in taken.stderr) == (2, True)
+    monkeypatch.setenv("QITOS_BOARD_TOKEN", "short")
+    assert "at least 16" in invoke("board", "--port", str(url.port)).stderr
+    assert command.send(signal.SIGTERM).wait().code == 0
+    assert "Traceback" not in command.stderr
