@@ -14,7 +14,7 @@ from qitos.engine.engine import Engine, Handover
 from qitos.engine.routing import NO_MODEL, Router
 from qitos.kit.mcp import McpSpecialist
 from qitos.kit.specialists.team import default_team
-from qitos.recipes.methods import METHODS, built_in_catalog, has_team, makes_plan, method_name
+from qitos.recipes.methods import METHODS, built_in_catalog, has_team, method_name
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def assemble(spec: RunSpec, local: LocalSetup, needs_model: bool = True) -> Asse
     code = local.catalog[spec.agent] if spec.agent else METHODS[method_name(spec.method)]
     if has_team(code) and not spec.agent and not spec.specialists:
         spec = _with_local_team(spec, local)
-    accepted = parameters(code) if isinstance(code, type) else {}
+    accepted = parameters(code)
     given: dict[str, Any] = {"llm": models.default}
     tools = [as_tool(local.catalog[name]) for name in spec.tools]
     if "tools" in accepted and tools:
@@ -60,7 +60,7 @@ def assemble(spec: RunSpec, local: LocalSetup, needs_model: bool = True) -> Asse
         if not spec.agent:
             raise UsageError(f"The method {spec.method} calls no tools. Leave out --tool.")
         agent.tool_registry = type(agent.tool_registry)([*agent.tool_registry, *tools])
-    if "plan" in spec.review and not spec.agent and not makes_plan(code):
+    if "plan" in spec.review and not spec.agent and not code.makes_plan:
         raise UsageError(f"The method {spec.method} makes no plan. Leave out --review-plan.")
     engine = Engine(agent, spec.budget, built)
     if (fork := spec.fork) is None:

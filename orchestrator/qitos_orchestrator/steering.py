@@ -28,7 +28,7 @@ _STORY = (
 
 def answer_question(
     history: HistoryStore | None,
-    link: Cluster | None,
+    link: Cluster | None,  # Released under this name.
     record: RunRecord,
     key: str,
     approved: bool,

@@ -17,9 +17,9 @@ from qitos.core.errors import QitosError, UsageError
 from qitos.core.terminal import printable
 from qitos.engine import events
 from qitos.engine.journal import Entry
+from qitos.engine.review import Question, open_questions
 from qitos.service.runs import Service
 from qitos_orchestrator.live_run import Watch
-from qitos_orchestrator.steering import Question, open_questions
 
 Answer = Callable[[str, bool, str | None], None]
 

@@ -1,4 +1,4 @@
-"""`qit new` and `qit list-templates`, and what a generated project calls."""
+"""`qit new` and `qit list-templates`."""
 
 import ast
 import os

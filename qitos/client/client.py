@@ -32,13 +32,11 @@ class Client:
         """
         refuse_unknown(flags, KEYWORDS, "Client()")
         self._defaults = plain(flags)
-        if url is not None:
-            self._defaults["redis"] = Address.of(url, flags.get("prefix")).full_url
-        address = (
-            cluster_address(self._defaults)
-            if url is None
-            else Address.parse(self._defaults["redis"])
-        )
+        if url is None:
+            address = cluster_address(self._defaults)
+        else:
+            address = Address.of(url, flags.get("prefix"))
+            self._defaults["redis"] = address.full_url
         self._service = BackgroundService(address, remote=url is not None)
         self._naming = threading.Lock()
 

@@ -126,7 +126,7 @@ def _parameters_of(named: Arguments) -> set[str]:
         "the settings",
     )
     classes = [load(one) for one in [code.agent_target or "", *code.critics] if ":" in one]
-    found = {name for one in classes if isinstance(one, type) for name in parameters(one)}
+    found = {name for one in classes for name in parameters(one)}
     if code.method and not code.agent:
         found |= method_parameters(method_name(code.method))
     return found

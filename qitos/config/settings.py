@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field, InstanceOf, field_validator
 
 from qitos.cluster.address import Address
+from qitos.config.arguments import assignments
 from qitos.config.file import spelled
 from qitos.config.models import LIMITS, Models, with_default_key, with_limits
 from qitos.config.process import ProcessSettings
@@ -71,6 +72,11 @@ class Settings(HostSettings, RunOptions):
     @classmethod
     def _in_any_case(cls, given: Any) -> str:
         return spelled(given)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """What the caller gave by a flag, a keyword or `--set`, and so not by a file."""
+        return self.arguments | assignments(self.arguments)
 
     @property
     def address(self) -> Address | None:

@@ -28,8 +28,8 @@ NOT_SETTABLE = {
 
 
 def parameters(code: Any) -> dict[str, Any]:
-    """The named parameters of a class's constructor, with their annotations."""
-    return _parameters(code.__init__)
+    """The named parameters of a class's constructor, with their annotations. An object has none."""
+    return _parameters(code.__init__) if inspect.isclass(code) else {}
 
 
 @cache

@@ -97,12 +97,7 @@ def method_name(given: str) -> str:
 
 def has_team(code: Agent | type[Agent]) -> bool:
     """Whether a run can choose its specialists, which its constructor declares by taking them."""
-    return inspect.isclass(code) and "specialists" in parameters(code)
-
-
-def makes_plan(code: Agent | type[Agent]) -> bool:
-    """Whether it has a plan for a person to review."""
-    return code.makes_plan
+    return "specialists" in parameters(code)
 
 
 @cache

@@ -4,7 +4,7 @@ from typing import Any
 
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunSpec
-from qitos.config.arguments import assignments, for_the_host
+from qitos.config.arguments import for_the_host
 from qitos.config.models import LIMITS
 from qitos.config.settings import Settings
 from qitos.core.errors import UsageError
@@ -14,7 +14,7 @@ from qitos_orchestrator.assembly import assemble
 
 def refuse_what_cannot_travel(settings: Settings, has_model: bool) -> None:
     """`has_model` is whether the run names one already."""
-    given = settings.arguments | assignments(settings.arguments)
+    given = settings.given
     if own := {*for_the_host(given), *given.keys() & {"processes", "concurrency", "mcp_servers"}}:
         raise UsageError(f"On a cluster, {min(own)} is for `qitos worker` to decide. Leave it out.")
     models = settings.models

@@ -7,7 +7,7 @@ from typing import Any
 
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunSpec
-from qitos.config.arguments import Arguments, assignments
+from qitos.config.arguments import Arguments
 from qitos.config.file import refuse_unknown, spelled, validated
 from qitos.config.process import ProcessSettings
 from qitos.config.reading import read_settings
@@ -50,7 +50,7 @@ def new_spec(
     specialists: list[str] = []
     from_file, assigned = settings.parameters, settings.assigned
     if "specialists" not in accepted:
-        if "specialists" in {**settings.arguments, **assignments(settings.arguments)}:
+        if "specialists" in settings.given:
             raise UsageError(f"The method {method} has no specialists.")
     elif remote and not agent:
         assigned = assigned | (
@@ -105,7 +105,7 @@ def _method(
     if agent not in local.catalog.names():
         agent = _named(name, "--agent", is_agent, local)
     code = local.catalog[agent]
-    return code.name, agent, parameters(code) if isinstance(code, type) else ()
+    return code.name, agent, parameters(code)
 
 
 def _check_models(settings: Settings, process: ProcessSettings) -> None:
@@ -151,15 +151,12 @@ def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: Loca
 
     `whole` also knows the environment and the run's config file.
     """
-    if fixed := _FIXED & {*whole.arguments, *assignments(arguments)}:
+    if fixed := _FIXED & whole.given.keys():
         raise UsageError(f"A run keeps its {min(fixed)}. To change that, start a new run.")
     theirs = None
     if names := {spec.agent, *spec.critics} - {None}:
         own = [local.catalog[name] for name in local.catalog.names() if name in names]
-        theirs = {
-            *spec.settings,
-            *(key for one in own if isinstance(one, type) for key in parameters(one)),
-        }
+        theirs = {*spec.settings, *(key for one in own for key in parameters(one))}
     given = read_settings(arguments, environment={}, theirs=theirs)
     chosen = dict(given.models.chosen)
     model = given.models.default if given.path else None

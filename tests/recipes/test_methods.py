@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from qitos.recipes.methods import METHODS, has_team, known_roles, makes_plan
+from qitos.recipes.methods import METHODS, has_team, known_roles
 from qitos.testing import ScriptedEndpoint, ScriptedModel
 from support.agreeable import reply_to
 from support.processes import Command
@@ -72,7 +72,7 @@ def test_known_roles_hold_prefixes_specialists_and_the_scorer():
 
 
 def test_only_magentic_one_has_a_team_and_a_plan():
-    for declares in (has_team, makes_plan):
+    for declares in (has_team, lambda method: method.makes_plan):
         assert [name for name, method in METHODS.items() if declares(method)] == ["magentic-one"]
 
 

@@ -57,7 +57,7 @@ def engine_for(
     except ValidationError as error:
         raise UsageError(f"{specialist.name}.{explain(error)}.") from None
     is_class = inspect.isclass(specialist)
-    named = parameters(specialist) if is_class else {}
+    named = parameters(specialist)
     own = {key: one for key, one in settings.items() if key in named or key not in vars(common)}
     try:
         agent, critics = build_method(

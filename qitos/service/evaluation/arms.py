@@ -48,8 +48,7 @@ class _Entry:
     def parameters(self) -> Collection[str]:
         if self.kind == "method":
             return method_parameters(self.code)
-        code = load(self.code)
-        return parameters(code) if isinstance(code, type) else ()
+        return parameters(load(self.code))
 
 
 def _entry(given: Any) -> _Entry:

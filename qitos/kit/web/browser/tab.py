@@ -163,9 +163,8 @@ class Tab:
                 try:
                     await action(page)
                 except Error:
-                    await (
-                        self._settled()
-                    )  # An error page that loads late would abort the next action.
+                    # An error page that loads late would abort the next action.
+                    await self._settled()
                     raise
                 view = await self._settled()
         except TimeoutError:
