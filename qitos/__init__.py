@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from qitos.core.history import History as History
     from qitos.core.history import HistoryPolicy as HistoryPolicy
     from qitos.core.host import HostSettings as HostSettings
+    from qitos.core.messages import Image as Image
     from qitos.core.options import RunOptions as RunOptions
     from qitos.core.state import StateSchema as StateSchema
     from qitos.core.tool import ToolRegistry as ToolRegistry
@@ -47,6 +48,7 @@ _MODULES = {
     "History": "core.history",
     "HistoryPolicy": "core.history",
     "HostSettings": "core.host",
+    "Image": "core.messages",
     "QitosError": "core.errors",
     "RunOptions": "core.options",
     "RuntimeBudget": "engine.budget",

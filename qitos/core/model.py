@@ -3,17 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import ModelError, QitosError
+from qitos.core.errors import ModelError, QitosError, UsageError
+from qitos.core.messages import Image, Reasoning, ToolCall, message_of, normal
+from qitos.core.messages import Message as Message
 from qitos.core.usage import Usage, estimate_tokens
-
-Message = dict[str, Any]
-"""A chat message in OpenAI's shape: `role`, `content`, and for native tools their fields."""
 
 OPENAI_URL = "https://api.openai.com/v1"
 
@@ -25,9 +24,17 @@ class Price(BaseModel):
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
+    cached_input: float | None = Field(default=None, ge=0)
+    """For tokens read from the provider's prompt cache. Without it they cost `input`."""
+    cache_write: float | None = Field(default=None, ge=0)
+    """For tokens written to that cache. Without it they cost `input`."""
 
-    def of(self, input_tokens: int, output_tokens: int) -> float:
-        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+    def of(self, input_tokens: int, output_tokens: int, cached: int = 0, written: int = 0) -> float:
+        """`cached` and `written` are parts of `input_tokens`."""
+        total = input_tokens * self.input + output_tokens * self.output
+        for tokens, price in ((cached, self.cached_input), (written, self.cache_write)):
+            total += 0 if price is None else tokens * (price - self.input)
+        return total / 1e6
 
 
 class ModelSpec(BaseModel):
@@ -45,7 +52,8 @@ class ModelSpec(BaseModel):
     """Seconds of transient faults (no connection, 5xx, 429) after which a call gives up."""
     context_window: int | None = Field(default=None, gt=0)
     stream: bool = False
-    native_tools: bool = False
+    native_tools: bool | Literal["auto"] = "auto"
+    """`auto` uses the API's tool calls, and steps down to text if the server refuses them."""
     extra_body: dict[str, Any] = {}
     header_names: tuple[str, ...] = ()
     """Extra headers that the endpoint needs. Their values are credentials, and stay local."""
@@ -81,11 +89,13 @@ class ModelRequest:
     stop: tuple[str, ...] = ()
     request_id: str = ""
     """The same on every retry and after a crash. Sent as `X-Client-Request-Id`."""
+    without_tools: Callable[[], "ModelRequest"] | None = field(default=None, compare=False)
+    """Makes the request to send instead if the server refuses `tools`. It teaches them in text."""
 
     @property
     def text(self) -> str:
         """All messages as one text."""
-        return "\n".join(message.get("content") or "" for message in self.messages)
+        return "\n".join(normal(message).get("content") or "" for message in self.messages)
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,12 @@ class Reply:
     truncated: bool = False
     tool_calls: list[dict[str, str]] = field(default_factory=list)
     """Native tool calls: `id`, `name` and the raw `arguments` text of each."""
+    reasoning: Reasoning | None = None
+
+    def as_message(self) -> Message:
+        """The model's turn, for a conversation that goes on."""
+        calls = (ToolCall(one["id"], one["name"], one["arguments"]) for one in self.tool_calls)
+        return message_of("assistant", *filter(None, [self.reasoning]), self.text, *calls)
 
 
 class Gate(Protocol):
@@ -111,6 +127,19 @@ class Gate(Protocol):
         """
 
 
+class Listener(Protocol):
+    """Takes a reply's text as it arrives. It is called from any thread, and must not block."""
+
+    def write(self, text: str) -> None: ...
+
+    def restart(self) -> None:
+        """The request is sent again, so what was written no longer counts."""
+
+
+def _no_blob(digest: str) -> bytes:
+    raise UsageError("Outside its run an image needs its content. Make it with Image.of(content).")
+
+
 @dataclass(frozen=True)
 class CallControl:
     """How a run cancels, rate-limits and observes one model call."""
@@ -124,11 +153,24 @@ class CallControl:
     """Records a `retry` or a `warning` in the run."""
     bulk: bool = False
     """Retry without a time limit while the endpoint is down or throttling."""
+    listener: Listener | None = None
+    """Present if someone wants the reply as it is written."""
+    get_blob: Callable[[str], bytes] = _no_blob
+
+    def content_of(self, image: Image) -> bytes:
+        return self.get_blob(image.digest) if image.data is None else image.data
 
 
 class Model(ABC):
     spec: ModelSpec | None = None
     """How a worker reaches the same model. None for one that lives only in this process."""
+    sees: bool = False
+    """Whether it takes a message's `images`. If not, a note in the text stands for them."""
+
+    @property
+    def has_price(self) -> bool:
+        """Whether its replies carry their cost, as a cost budget needs."""
+        return self.spec is not None and self.spec.price is not None
 
     @abstractmethod
     def complete(self, request: ModelRequest, control: CallControl) -> Reply:

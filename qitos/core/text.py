@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from qitos.core.messages import Image, images_in
+
 _LEADING_THOUGHTS = re.compile(
     r"\A\s*<think>.*?(</think>|\Z)|\A(?:(?!<think>).)*?^</think>", re.S | re.M
 )
@@ -38,7 +40,19 @@ def counted(number: int, noun: str) -> str:
 
 
 def as_text(value: Any) -> str:
-    """A result as a model should read it."""
-    if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value)
+    """A result as a model should read it. An image in it becomes its label."""
+    if not isinstance(value, dict | list):
+        return str(value)
+    if any(images_in(value)):
+        value = _labelled(value)
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return "\n".join(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _labelled(value: Any) -> Any:
+    if image := Image.from_json(value):
+        return str(image)
+    if isinstance(value, dict):
+        return {name: _labelled(item) for name, item in value.items()}
+    return [_labelled(item) for item in value] if isinstance(value, list) else value

@@ -12,6 +12,12 @@ class Usage:
     """None when any call had no price."""
     estimated: bool = False
     """Whether any token count is our estimate, because the endpoint reported none."""
+    cached_tokens: int = 0
+    """The part of `input_tokens` that was read from the provider's prompt cache."""
+    cache_write_tokens: int = 0
+    """The part of `input_tokens` that was written to it."""
+    reasoning_tokens: int = 0
+    """The part of `output_tokens` that the model spent on thinking."""
 
     @property
     def tokens(self) -> int:
@@ -24,6 +30,9 @@ class Usage:
             self.output_tokens + other.output_tokens,
             None if self.cost is None or other.cost is None else self.cost + other.cost,
             self.estimated or other.estimated,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
         )
 
 

@@ -9,13 +9,14 @@ from typing import TypeVar
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import MalformedReply, TruncatedReply
+from qitos.core.messages import Reasoning, is_plain, normal, without_images
 from qitos.core.model import CallControl, Gate, Message, Model, ModelRequest, Reply
 from qitos.core.prompts import Prompts
 from qitos.core.text import plain_answer, shorten
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
 from qitos.engine.active import activated
-from qitos.engine.journal import Entry, fingerprint
+from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.scope import Scope
 
 T = TypeVar("T")
@@ -26,6 +27,9 @@ def ask_until(
     scope: Scope, model: Model, request: ModelRequest, read: Callable[[Reply], T], attempts: int
 ) -> T:
     """Return what `read` makes of a reply. It raises `MalformedReply` to have one asked again."""
+    if not all(map(is_plain, request.messages)):
+        messages = jsonable(list(map(normal, request.messages)), scope.session.journal)
+        request = replace(request, messages=messages)
     path, asked = scope.next_path(), request
     for attempt in count(1):
         key, reply, replayed = _call(scope, keys.child(path, attempt), model, asked)
@@ -54,8 +58,17 @@ def ask_until(
             {"role": "assistant", "content": shorten(reply.text, 1000) or "(nothing)"},
             {"role": "user", "content": advice},
         ]
-        asked = replace(request, messages=request.messages + correction)
+        asked = _followed_by(request, correction)
     raise AssertionError("count() has no end")
+
+
+def _followed_by(request: ModelRequest, more: list[Message]) -> ModelRequest:
+    in_text = request.without_tools
+    return replace(
+        request,
+        messages=request.messages + more,
+        without_tools=in_text and (lambda: _followed_by(in_text(), more)),
+    )
 
 
 class _LingeringGate:
@@ -98,10 +111,16 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
         gate = session.gate_for(model.spec) if model.spec else None
         if gate and session.budget.limits_spending:
             gate = _LingeringGate(gate, until_journaled)
-        control = CallControl(session.cancel, gate, before_send, report, session.bulk)
+        control = CallControl(
+            session.cancel, gate, before_send, report, session.bulk, None, session.journal.get_blob
+        )
+        sent = replace(request, request_id=request_id)
+        if not (model.sees or all(map(is_plain, sent.messages))):
+            report(events.Warned.kind, f"The llm of {request.role} cannot see images.")
+            sent = replace(sent, messages=list(map(without_images, sent.messages)))
         with activated(None):  # An llm that wraps another must not journal that call again.
-            reply = model.complete(replace(request, request_id=request_id), control)
-        return events.Call(
+            reply = model.complete(sent, control)
+        call = events.Call(
             role=request.role,
             model=model.spec.model if model.spec else None,
             request_id=request_id,
@@ -111,7 +130,12 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
             tool_calls=reply.tool_calls,
             usage=vars(reply.usage),
         )
+        if reply.reasoning:
+            call.reasoning = vars(reply.reasoning)
+        return call
 
     with ExitStack() as until_journaled:
         call, replayed = scope.once(key, perform)
-    return key, Reply(call.text, Usage(**call.usage), call.truncated, call.tool_calls), replayed
+    reasoning = Reasoning(**call.reasoning) if call.reasoning else None
+    reply = Reply(call.text, Usage(**call.usage), call.truncated, call.tool_calls, reasoning)
+    return key, reply, replayed

@@ -27,7 +27,7 @@ def shown(result: Any) -> str:
 
 def _calls_natively(role: str, tools: ToolRegistry) -> bool:
     spec = runtime().models.pick(role).spec
-    return bool(tools) and spec is not None and spec.native_tools
+    return bool(tools) and spec is not None and spec.native_tools is True
 
 
 def protocol(role: str, tools: ToolRegistry) -> str:

@@ -60,6 +60,7 @@ class Call(Result, kind="call"):
     truncated: bool
     tool_calls: Any
     usage: dict[str, Any]
+    reasoning: dict[str, Any] | None = None
     inherited: bool = False
     """A fork's copy of a call that its parent paid for."""
 

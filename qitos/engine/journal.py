@@ -6,11 +6,13 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 from pydantic_core import to_jsonable_python
 
-from qitos.core import formats, jsontext
+from qitos.core import formats, jsontext, limits
+from qitos.core.messages import Image
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
 
@@ -20,12 +22,15 @@ _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _VERSION = {"version": formats.JOURNAL.version} if formats.JOURNAL.version > 1 else {}
 
 
-def jsonable(value: Any) -> Any:
-    """`value` as it will come back from the journal, so that a replay sees what the run saw."""
+def jsonable(value: Any, blobs: "Blobs | None" = None) -> Any:
+    """`value` as it will come back from the journal, so that a replay sees what the run saw.
+
+    The content of any new image goes to `blobs`, and the value only names it.
+    """
     try:
         return _copied(value)
     except (TypeError, RecursionError):
-        return json.loads(json.dumps(value, default=_plain))
+        return json.loads(json.dumps(value, default=partial(_plain, blobs)))
 
 
 def _copied(value: Any) -> Any:
@@ -40,7 +45,12 @@ def _copied(value: Any) -> Any:
     raise TypeError
 
 
-def _plain(value: Any) -> Any:
+def _plain(blobs: "Blobs | None", value: Any) -> Any:
+    if isinstance(value, Image):
+        if blobs and value.data is not None:
+            limits.check_size(value.name, len(value.data), limits.MAX_FILE_BYTES, "Scale it down.")
+            blobs.put_blobs({value.digest: value.data})
+        return value.to_json()
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)  # A set's own order differs between processes.
     if hasattr(value, "tolist"):  # NumPy

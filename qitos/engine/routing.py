@@ -48,7 +48,7 @@ class Router:
 
     def require_prices(self) -> None:
         for model in self.all():
-            if model.spec is None or model.spec.price is None:
+            if not model.has_price:
                 name = model.spec.model if model.spec else "the llm"
                 raise UsageError(
                     f"A cost budget needs a price for {name}. Give the model "

@@ -153,7 +153,7 @@ class Runtime(Scope):
 
         def invoke() -> dict[str, Any]:
             try:
-                return {"value": jsonable(tools.invoke(action))}
+                return {"value": jsonable(tools.invoke(action), self.session.journal)}
             except QitosError as error:
                 if error.ends_run:
                     raise
@@ -173,7 +173,9 @@ class Runtime(Scope):
         `function` runs again only if `given`, its input, or the files have changed.
         """
         described = {"name": name, "given": fingerprint(jsonable(given))}
-        done = self._nested(events.Record, described, lambda: {"value": jsonable(function())})
+        done = self._nested(
+            events.Record, described, lambda: {"value": jsonable(function(), self.session.journal)}
+        )
         return jsonable(done.value)  # A copy, so that the caller cannot change the journal.
 
     def _nested(
@@ -228,7 +230,7 @@ class Runtime(Scope):
 
     def _ticket(self, path: str, job: Job) -> Ticket:
         kind = self.share(job.kind)
-        args, kwargs = jsonable([job.args, job.kwargs])
+        args, kwargs = jsonable([job.args, job.kwargs], self.session.journal)
         files = (job.files or self.files).digest
         given = fingerprint([kind, args, kwargs, files])
         if job.reusable and given in self._reusable and path not in self.standing:
@@ -258,7 +260,9 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
     started = time.time()
     try:
         data = inner.performing(
-            lambda: {"value": jsonable(kind.function(*ticket.args, **ticket.kwargs))}
+            lambda: {
+                "value": jsonable(kind.function(*ticket.args, **ticket.kwargs), session.journal)
+            }
         )
     except QitosError:
         raise

@@ -17,6 +17,7 @@ from qitos.models.call import Call
 from qitos.models.credentials import Credentials
 from qitos.models.endpoint import Endpoint
 from qitos.models.faults import Fault, classify
+from qitos.models.prices import has_price
 
 _LIST_SECONDS = 5
 
@@ -82,6 +83,10 @@ class OpenAICompatibleModel(Model):
                 "Set it in the model's extra_headers, on every host that calls the model."
             )
         self.spec, self.credentials = spec, credentials
+
+    @property
+    def has_price(self) -> bool:
+        return has_price(self.spec)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(model={self.spec.model!r}, base_url={self.spec.base_url!r})"

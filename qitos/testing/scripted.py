@@ -49,6 +49,8 @@ class ScriptedModel(Model):
     `Reply`, an exception to raise, a `Delayed`, or a function from the request to any of these.
     """
 
+    sees = True
+
     def __init__(self, script: Mapping[str, Any]) -> None:
         self._script = dict(script)
         self._used = dict.fromkeys(script, 0)
