@@ -18,6 +18,7 @@ from typing import Any
 from qitos.core.errors import ToolError
 from qitos.core.limits import MIB
 from qitos.core.text import shorten
+from qitos.kit.tools.documents.pictures import pictures_of as pictures_of
 from qitos.kit.tools.paging import PagedText, Section
 from qitos.kit.tools.plain_text import PlainText
 
