@@ -9,7 +9,7 @@ from qitos.core.decision import Action, Decision, Failure
 from qitos.core.errors import ToolError
 from qitos.core.prompts import Prompts
 from qitos.core.state import StateSchema
-from qitos.core.text import shorten
+from qitos.core.text import as_text, shorten
 from qitos.core.tool import Tool, ToolRegistry
 from qitos.engine.conversation import protocol
 from qitos.engine.runtime import runtime
@@ -19,16 +19,19 @@ from qitos.kit.sandbox import Language, SandboxUnavailable
 from qitos.kit.specialists.code_blocks import RUN, CodeBlockParser
 from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.kit.tools.code import execute_here, run_python, run_shell
+from qitos.kit.tools.paging import Shown
+from qitos.kit.tools.plots import with_plots
 
 PROMPTS = Prompts(__file__)
 _RUNS_CODE = (RUN, run_python.name, run_shell.name)
 
 
-def _run(language: Language, code: str) -> str:
+def _run(language: Language, code: str) -> Shown:
+    before = runtime().files
     done = execute_here(language, code)
     if done["returncode"]:
         raise ToolError(PROMPTS.render("coder_failed", **done))
-    return done["output"].strip() or PROMPTS.render("coder_silent")
+    return with_plots(done["output"].strip(), code, before) or PROMPTS.render("coder_silent")
 
 
 class _Tools(ToolRegistry):
@@ -94,7 +97,7 @@ class Coder(AgentModule[CoderState, dict[str, Any], Action]):
         outputs = [result for action, result in done if action.name in _RUNS_CODE]
         # A model that calls tools says itself how it went: its last `grep` may well exit with 1.
         failed = any(isinstance(one, Failure) for one in outputs) and not state.calls_tools
-        state.last_output, state.metadata["failed"] = "\n".join(map(str, outputs)), failed
+        state.last_output, state.metadata["failed"] = "\n".join(map(as_text, outputs)), failed
         # A model that only writes blocks sends the same one again when it has no more to say.
         if not state.calls_tools and is_repeating(state.steps, times=2):
             state.final_result = _report("", state)

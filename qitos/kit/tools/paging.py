@@ -9,11 +9,17 @@ from dataclasses import dataclass
 from itertools import islice
 
 from qitos.core.errors import ToolError
+from qitos.core.messages import Image
 from qitos.core.options import Sizes
 from qitos.core.text import shorten
 from qitos.engine.runtime import active_runtime
 
+Shown = str | list[str | Image]
+"""What a tool returns: text alone, unless there are images."""
+
 MAX_MATCHES = 500
+MAX_IMAGES = 4
+"""In one result."""
 _MAX_HEADER_CHARACTERS = 1500
 _CONTEXT_CHARACTERS = 200
 

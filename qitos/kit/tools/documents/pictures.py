@@ -5,12 +5,26 @@ from contextlib import closing, suppress
 from pathlib import PurePosixPath
 from threading import Lock
 
+from qitos.core.errors import ToolError
 from qitos.core.messages import Image
 from qitos.engine.workspace import Workspace
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 MAX_PAGES = 20
 _PDFIUM = Lock()
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def require_viewable(name: str, data: bytes) -> None:
+    import PIL.Image
+
+    try:
+        PIL.Image.open(io.BytesIO(data)).load()
+    except Exception:
+        raise ToolError(f"{name} is damaged, or is not a picture.") from None
 
 
 def pictures_of(files: Workspace, path: str) -> list[Image]:
