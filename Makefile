@@ -55,7 +55,7 @@ test-browser: setup
 	$(BIN)/pytest -m browser
 
 test-model: setup
-	@$(BIN)/python scripts/with_model.py --if-needed pytest -m model
+	@$(BIN)/python scripts/with_model.py --if-needed --for-tests pytest -m model
 
 chaos: setup
 	@PYTHONPATH=tests $(BIN)/python -m chaos $$ARGS

@@ -8,15 +8,12 @@ import hashlib
 import signal
 from pathlib import Path
 
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, list_repo_files
 from huggingface_hub.file_download import http_get
-
-SMALL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
-WEIGHTS = "model.safetensors"
 
 
 def download_weights(model: str, target: Path) -> None:
-    url = hf_hub_url(model, WEIGHTS)
+    url = hf_hub_url(model, target.name)
     remote = get_hf_file_metadata(url)
     partial = target.with_name(f"{target.name}.part")
     with partial.open("ab") as file:
@@ -25,13 +22,13 @@ def download_weights(model: str, target: Path) -> None:
             file,
             resume_size=file.tell(),
             expected_size=remote.size,
-            displayed_filename=WEIGHTS,
+            displayed_filename=target.name,
         )
     with partial.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     if digest != remote.etag:  # A large file's ETag is its SHA-256.
         partial.unlink()
-        raise OSError(f"{WEIGHTS} arrived damaged and was deleted")
+        raise OSError(f"{target.name} arrived damaged and was deleted")
     partial.replace(target)
 
 
@@ -40,11 +37,16 @@ def main() -> None:
     parser.add_argument("model", help="e.g. HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("folder", type=Path, help="where to put its files")
     args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
     try:
-        for name in SMALL_FILES:
-            hf_hub_download(args.model, name, local_dir=args.folder)
-        if not (args.folder / WEIGHTS).exists():
-            download_weights(args.model, args.folder / WEIGHTS)
+        for name in list_repo_files(args.model):
+            target = args.folder / name
+            if name != target.name:  # Subfolders hold other formats.
+                continue
+            if target.suffix in (".json", ".jinja"):
+                hf_hub_download(args.model, name, local_dir=args.folder)
+            elif target.suffix == ".safetensors" and not target.exists():
+                download_weights(args.model, target)
     except Exception as error:  # The hub's and its HTTP client's errors share no base class.
         raise SystemExit(f"Could not download {args.model}: {error}") from error
 

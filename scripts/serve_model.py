@@ -11,7 +11,7 @@ from toolbox import say
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("port", type=int)
-    server = prepare_server(parser.parse_args().port)
+    server = prepare_server(port=parser.parse_args().port)
     with server.running() as process:
         say("The local model is up until you press Ctrl-C. In another terminal:")
         for name, value in client_variables(server).items():

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
-from local_model import SOURCE, client_variables, prepare_server
+from local_model import DEFAULT, FOR_TESTS, client_variables, prepare_server
 from toolbox import say
 
 ENDPOINT_VARIABLES = {"QITOS_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY", "QITOS_CONFIG"}
@@ -20,15 +20,18 @@ def endpoint_configured(flags: Sequence[str] = ()) -> bool:
     )
 
 
-def run(command: Sequence[str], *, local_model: bool) -> int:
+def run(command: Sequence[str], *, local_model: bool, for_tests: bool = False) -> int:
     """Run the command, with or without the local model, and return its exit code."""
     if not local_model:
         return run_to_end(command, {})
     try:
-        server = prepare_server()
+        server = prepare_server([DEFAULT, *FOR_TESTS] if for_tests else [DEFAULT])
+        variables = client_variables(server)
+        if for_tests:
+            variables["TEST_MODELS_URL"] = variables["OPENAI_BASE_URL"]
         with server.running():
-            say(f"Using the local model {SOURCE}, a toy: expect slow and often wrong answers.")
-            return run_to_end(command, client_variables(server))
+            say(f"Using {DEFAULT.source}, a local toy: expect slow and often wrong answers.")
+            return run_to_end(command, variables)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
 
@@ -51,11 +54,15 @@ def main() -> int:
     parser.add_argument(
         "--if-needed", action="store_true", help="prefer an endpoint set in the environment"
     )
+    parser.add_argument(
+        "--for-tests", action="store_true", help="also serve the models that only tests use"
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")
     args = parser.parse_args()
     if not args.command:
         parser.error("name a command to run")
-    return run(args.command, local_model=not (args.if_needed and endpoint_configured()))
+    local_model = not (args.if_needed and endpoint_configured())
+    return run(args.command, local_model=local_model, for_tests=args.for_tests)
 
 
 if __name__ == "__main__":

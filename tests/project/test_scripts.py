@@ -243,6 +243,20 @@ def test_failed_import_is_picked_up_without_downloading_again() -> None:
     assert "Importing" not in run(*WITH_MODEL, "true").stderr
 
 
+def test_only_the_tests_get_the_models_that_call_tools_and_see() -> None:
+    for folder in ["smollm3", "smolvlm"]:
+        converted = Path(".tools/model", folder, "work/model.gguf")
+        converted.parent.mkdir(parents=True)
+        converted.write_text("weights")
+    assert "TEST_MODELS_URL" not in make_run()["env"]
+
+    result = run(*WITH_MODEL, "--for-tests", "printenv", "TEST_MODELS_URL")
+    imported = [line.split()[1] for line in result.stderr.splitlines() if "Importing" in line]
+    assert imported == ["smollm3-3b", "smolvlm-256m"]
+    assert result.stdout.startswith("http://127.0.0.1:")
+    assert "Importing" not in run(*WITH_MODEL, "--for-tests", "true").stderr
+
+
 def test_serve_model_refuses_a_taken_port_and_serves_on_a_free_one() -> None:
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
