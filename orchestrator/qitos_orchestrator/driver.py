@@ -160,6 +160,7 @@ class Driver:
     def _execute(self, run: LiveRun, order: DriveOrder, redis_is_new: bool) -> Ending:
         record, local, spec = run.record, order.local, run.record.spec
         in_bulk.set(spec.bulk)
+        pieces = self.cluster.runs.pieces(record.run_id, record.nonce)
         run.session = Session(
             record.run_id,
             record.nonce,
@@ -178,6 +179,7 @@ class Driver:
             inputs=spec.files,
             finished_before=run.finished_before,
             workers_search=self._worker_check.can_search if self._worker_check else lambda: None,
+            publish=pieces.publish if spec.options.stream else None,
         )
         try:
             if order.files:

@@ -14,7 +14,14 @@ _TEXT_FIELDS = ("report", "content", "answer", "feedback", "output", "stop_reaso
 def describe_usage(usage: Usage) -> str:
     about = "~" if usage.estimated else ""
     cost = "unknown" if usage.cost is None else f"{usage.cost:.4g}"
-    return f"{counted(usage.calls, 'call')}, {about}{usage.tokens:,} tokens, cost {cost}"
+    kinds = {
+        "cached": usage.cached_tokens,
+        "written to cache": usage.cache_write_tokens,
+        "reasoning": usage.reasoning_tokens,
+    }
+    parts = ", ".join(f"{tokens:,} {kind}" for kind, tokens in kinds.items() if tokens)
+    tokens = f"{about}{usage.tokens:,} tokens" + (f" ({parts})" if parts else "")
+    return f"{counted(usage.calls, 'call')}, {tokens}, cost {cost}"
 
 
 def _report(value: Any) -> str:

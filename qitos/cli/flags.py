@@ -114,4 +114,6 @@ def out(command: F) -> F:
 
 def driving(command: F) -> F:
     """For each command that drives one run in the foreground."""
-    return group(as_json, endpoint, cluster, budgets, run_options, limits, host, embedded)(command)
+    stream = click.option("--stream", is_flag=True, help="Show replies as they are written.")
+    shared = (endpoint, cluster, budgets, run_options, limits, host, embedded)
+    return group(as_json, stream, *shared)(command)

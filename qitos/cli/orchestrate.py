@@ -12,6 +12,7 @@ from typing import Any
 from qitos.cli import results
 from qitos.cli.progress import say, showing_progress
 from qitos.cli.review import asking_at_the_terminal
+from qitos.cli.streaming import showing_replies
 from qitos.cluster.queues import RUNS_LANE
 from qitos.config.reading import cluster_address, read_settings
 from qitos.core.errors import QitosError, UsageError
@@ -93,10 +94,15 @@ def _detach(service: Service, launch: Launch, as_json: bool) -> int:
 
 @contextmanager
 def _following(driver: Driver, launch: Launch) -> Iterator[Watch]:
-    asks = bool(launch.record.spec.review) and sys.stdin.isatty()
+    record = launch.record
+    asks, streams = bool(record.spec.review) and sys.stdin.isatty(), record.spec.options.stream
     with ExitStack() as stack:
-        watch = stack.enter_context(showing_progress(live=not asks))  # It would overwrite a prompt.
-        answer = partial(answer_question, driver.history, driver.cluster, launch.record)
+        # A live footer would overwrite an unfinished line.
+        watch = stack.enter_context(showing_progress(live=not (asks or streams)))
+        if streams:
+            pieces = driver.cluster.runs.pieces(record.run_id, record.nonce)
+            watch = stack.enter_context(showing_replies(watch, pieces))
+        answer = partial(answer_question, driver.history, driver.cluster, record)
         yield stack.enter_context(asking_at_the_terminal(watch, answer)) if asks else watch
 
 

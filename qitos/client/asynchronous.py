@@ -44,10 +44,10 @@ class AsyncRunHandle:
         return await asyncio.to_thread(self._handle.cancel)
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
-        while (events := await asyncio.to_thread(self._handle._events_after, after)) is not None:
+        follower = self._handle._follower(after)
+        while (events := await asyncio.to_thread(follower.poll)) is not None:
             for event in events:
                 yield event
-            after += len(events)
             await asyncio.sleep(0 if events else POLL_SECONDS)
 
     async def resume(self, **flags: Any) -> "AsyncRunHandle":

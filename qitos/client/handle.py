@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from qitos.client.following import Event as Event
+from qitos.client.following import Follower
 from qitos.cluster.records import RunRecord, Status
 from qitos.config.arguments import INTERNAL, Arguments
 from qitos.config.file import refuse_unknown
@@ -58,17 +60,6 @@ class RunSummary(RunResult):
     seconds: float
 
 
-@dataclass(frozen=True)
-class Event:
-    """An entry of a run's journal."""
-
-    id: int
-    """Counts from 1. Pass it as `after` to go on from here."""
-    kind: str
-    at: float
-    data: dict[str, Any]
-
-
 class RunHandle:
     """One run, from `Client.submit` or `Client.get`."""
 
@@ -117,23 +108,14 @@ class RunHandle:
         run = self._service.lookup(self.run_id)
         return run is not None and self._service.cancel(run)
 
-    def _events_after(self, after: int) -> list[Event] | None:
-        """None when no more will come."""
-        service, run = self._service, self._find()
-        over = (
-            not service.is_driven(self.run_id)
-            if run.record.ended
-            else service.is_stranded(self.run_id)
-        )
-        entries = enumerate(run.entries(after, 256), after + 1)
-        events = [Event(number, one.kind, one.at, one.data) for number, one in entries]
-        return None if over and not events else events
+    def _follower(self, after: int) -> Follower:
+        return Follower(self._service, self.run_id, after)
 
     def events(self, after: int = 0) -> Iterator[Event]:
         """The run's events from the start or from `after`, as they happen, until it ends."""
-        while (events := self._events_after(after)) is not None:
+        follower = self._follower(after)
+        while (events := follower.poll()) is not None:
             yield from events
-            after += len(events)
             time.sleep(0 if events else POLL_SECONDS)
 
     def resume(self, *, settings: Mapping[str, Any] | None = None, **flags: Any) -> "RunHandle":

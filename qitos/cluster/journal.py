@@ -7,11 +7,13 @@ from typing import Any
 from qitos.cluster.connection import Connection, Pending, RedisFull
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, ClusterError
-from qitos.core.usage import Usage
+from qitos.core.usage import TOKEN_KINDS, Usage
 from qitos.engine import events, keys
 from qitos.engine.journal import Blobs, Entry, fingerprint
 
-USAGE_FIELDS = ("calls", "input_tokens", "output_tokens", "cost", "unpriced", "estimated")
+_COUNTS = ("calls", "input_tokens", "output_tokens", *TOKEN_KINDS)
+USAGE_FIELDS = ("cost", "unpriced", "estimated", *_COUNTS)
+"""A run's totals in its hash. Scripts get these names as arguments."""
 _OPEN_QUESTIONS = {events.Question: 1, events.Verdict: -1}
 
 
@@ -20,9 +22,15 @@ class LostRun(Abandoned):
 
 
 def read_usage(fields: Sequence[Any]) -> Usage:
-    calls, input_tokens, output_tokens, cost, unpriced, estimated = (one or 0 for one in fields)
-    known = None if unpriced else float(cost)
-    return Usage(int(calls), int(input_tokens), int(output_tokens), known, bool(estimated))
+    cost, unpriced, estimated, *counts = (one or 0 for one in fields)
+    named = dict(zip(_COUNTS, map(int, counts), strict=True))
+    return Usage(cost=None if unpriced else float(cost), estimated=bool(estimated), **named)
+
+
+def _increments(usage: Usage) -> list[Any]:
+    """Names and amounts in turn, without the zeros."""
+    amounts = vars(usage) | {"estimated": int(usage.estimated), "unpriced": int(usage.cost is None)}
+    return [part for pair in amounts.items() if pair[1] for part in pair]
 
 
 def blobs_entry(digests: list[str]) -> Entry:
@@ -53,10 +61,7 @@ class RedisJournal:
         self._append(entry)
 
     def _append(self, entry: Entry) -> Pending:
-        counted: tuple[Any, ...] = ()
-        if usage := entry.usage:
-            cost = "" if usage.cost is None else usage.cost
-            counted = (usage.input_tokens, usage.output_tokens, cost, int(usage.estimated))
+        counted = _increments(usage) if (usage := entry.usage) else []
         given = (entry.key, entry.encoded, _OPEN_QUESTIONS.get(type(entry.event), 0), *counted)
         return self._connection.start("append", *self._writer, *given)
 

@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 from qitos.cluster.connection import Connection
 from qitos.cluster.inbox import Inbox, Receive
 from qitos.cluster.jobs import JobStore
-from qitos.cluster.journal import RedisJournal, WorkerJournal, read_usage
+from qitos.cluster.journal import USAGE_FIELDS, RedisJournal, WorkerJournal, read_usage
 from qitos.cluster.payload import driver_payload
+from qitos.cluster.pieces import PieceStream
 from qitos.cluster.records import RunRecord
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
@@ -47,10 +48,10 @@ class RunStore:
 
     def read(self, run_id: str) -> RunRecord | None:
         """A run whose driver has died shows as queued."""
-        return _record(self._connection.run("read_run", run_id))
+        return _record(self._connection.run("read_run", run_id, *USAGE_FIELDS))
 
     def latest(self, most: int) -> list[RunRecord]:
-        found = self._connection.run("list_runs", most)
+        found = self._connection.run("list_runs", most, *USAGE_FIELDS)
         return [record for fields in found if (record := _record(fields))]
 
     def is_driven(self, run_id: str) -> bool:
@@ -65,6 +66,9 @@ class RunStore:
         self, run_id: str, nonce: str, cancel: CancelToken, blank: bool
     ) -> WorkerJournal:
         return WorkerJournal(self._connection, run_id, nonce, cancel, blank)
+
+    def pieces(self, run_id: str, nonce: str) -> PieceStream:
+        return PieceStream(self._connection, run_id, nonce)
 
     def create(self, record: RunRecord) -> RunRecord:
         """Store a run as queued, with no driver asked for. If its id is taken, return that run."""

@@ -33,11 +33,30 @@ def _unchanged(stored: T) -> T:
     return stored
 
 
-RUN_RECORD = Format(_unchanged)  # 2: `spec.options`
-JOB = Format(lambda job: {"review": [], "options": {}, "inputs": "", "standing": {}} | job)
+def _with_text_tools(job: dict[str, Any]) -> dict[str, Any]:
+    """A job leaves out its models' default settings, and `native_tools` was off by default."""
+
+    def upgraded(described: Any) -> Any:
+        match described:
+            case {"model": str(), "base_url": str()}:
+                return {"native_tools": False} | described
+            case dict():
+                return {name: upgraded(one) for name, one in described.items()}
+        return list(map(upgraded, described)) if isinstance(described, list) else described
+
+    return job | {"models": upgraded(job.get("models"))}
+
+
+# 2: `spec.options`. 3: more settings of models, and the kinds of tokens in any usage.
+RUN_RECORD = Format(_unchanged, _unchanged)
+JOB = Format(
+    lambda job: {"review": [], "options": {}, "inputs": "", "standing": {}} | job, _with_text_tools
+)
 JOURNAL = Format()
 WORKSPACE = Format(_unchanged)  # 2: symbolic links
 HISTORY = Format()  # An upgrade takes and returns the SQLite connection, within a transaction.
 EXPORT = Format()
-EVALUATION = Format(lambda manifest: manifest | {"releases": ["0.1.0"]})
+EVALUATION = Format(
+    lambda manifest: manifest | {"releases": ["0.1.0"]}, _unchanged
+)  # 3: kinds of tokens
 CONFIG = Format()

@@ -40,6 +40,8 @@ class RunOptions(BaseModel):
     """Templates that replace the built-in ones of these names."""
     sizes: dict[str, int] = {}
     """Those fields of `Sizes` that replace the profile's."""
+    stream: bool = False
+    """Replies reach the terminal and `events()` as they are written."""
 
     @field_validator("sizes")
     @classmethod

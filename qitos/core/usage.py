@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+TOKEN_KINDS = ("cached_tokens", "cache_write_tokens", "reasoning_tokens")
+"""The fields of `Usage` that count parts of the input and output."""
+
 
 @dataclass(frozen=True)
 class Usage:

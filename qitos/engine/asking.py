@@ -13,11 +13,12 @@ from qitos.core.messages import Reasoning, is_plain, normal, without_images
 from qitos.core.model import CallControl, Gate, Message, Model, ModelRequest, Reply
 from qitos.core.prompts import Prompts
 from qitos.core.text import plain_answer, shorten
-from qitos.core.usage import Usage
+from qitos.core.usage import TOKEN_KINDS, Usage
 from qitos.engine import events, keys
 from qitos.engine.active import activated
 from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.scope import Scope
+from qitos.engine.streaming import PieceWriter
 
 T = TypeVar("T")
 PROMPTS = Prompts(__file__)
@@ -111,31 +112,45 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
         gate = session.gate_for(model.spec) if model.spec else None
         if gate and session.budget.limits_spending:
             gate = _LingeringGate(gate, until_journaled)
+        writer = PieceWriter(session.publish, key, request.role) if session.publish else None
+        get_blob = session.journal.get_blob
         control = CallControl(
-            session.cancel, gate, before_send, report, session.bulk, None, session.journal.get_blob
+            session.cancel, gate, before_send, report, session.bulk, writer, get_blob
         )
         sent = replace(request, request_id=request_id)
-        if not (model.sees or all(map(is_plain, sent.messages))):
-            report(events.Warned.kind, f"The llm of {request.role} cannot see images.")
-            sent = replace(sent, messages=list(map(without_images, sent.messages)))
-        with activated(None):  # An llm that wraps another must not journal that call again.
-            reply = model.complete(sent, control)
-        call = events.Call(
-            role=request.role,
-            model=model.spec.model if model.spec else None,
-            request_id=request_id,
-            messages=request.messages,
-            text=reply.text,
-            truncated=reply.truncated,
-            tool_calls=reply.tool_calls,
-            usage=vars(reply.usage),
-        )
-        if reply.reasoning:
-            call.reasoning = vars(reply.reasoning)
-        return call
+        reply = _complete(model, sent, control)
+        if writer and not writer.written:  # This model cannot stream.
+            writer.write(reply.text)
+        return _journaled(model, sent, reply, session.counts_token_kinds)
 
     with ExitStack() as until_journaled:
         call, replayed = scope.once(key, perform)
     reasoning = Reasoning(**call.reasoning) if call.reasoning else None
     reply = Reply(call.text, Usage(**call.usage), call.truncated, call.tool_calls, reasoning)
     return key, reply, replayed
+
+
+def _complete(model: Model, request: ModelRequest, control: CallControl) -> Reply:
+    if not (model.sees or all(map(is_plain, request.messages))):
+        advice = "If it can, subclass Model and set sees = True."
+        control.report(events.Warned.kind, f"The llm of {request.role} cannot see images. {advice}")
+        request = replace(request, messages=list(map(without_images, request.messages)))
+    with activated(None):  # An llm that wraps another must not journal that call again.
+        return model.complete(request, control)
+
+
+def _journaled(model: Model, request: ModelRequest, reply: Reply, token_kinds: bool) -> events.Call:
+    usage = vars(reply.usage)
+    call = events.Call(
+        role=request.role,
+        model=model.spec.model if model.spec else None,
+        request_id=request.request_id,
+        messages=request.messages,
+        text=reply.text,
+        truncated=reply.truncated,
+        tool_calls=reply.tool_calls,
+        usage=usage if token_kinds else {k: n for k, n in usage.items() if k not in TOKEN_KINDS},
+    )
+    if reply.reasoning:
+        call.reasoning = vars(reply.reasoning)
+    return call

@@ -51,6 +51,6 @@ class Router:
             if not model.has_price:
                 name = model.spec.model if model.spec else "the llm"
                 raise UsageError(
-                    f"A cost budget needs a price for {name}. Give the model "
+                    f"A cost budget needs a price for {name}, and none is known. Give the model "
                     "`price: {input: ..., output: ...}`, per million tokens."
                 )

@@ -15,6 +15,7 @@ from qitos.engine.journal import Entry, Journal
 from qitos.engine.review import Topic
 from qitos.engine.routing import Router
 from qitos.engine.standing import Standing
+from qitos.engine.streaming import Publish
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ class Session:
     """The paths that had a result when the run was resumed."""
     workers_search: Callable[[], bool | None] = lambda: None
     """Whether the workers have a search provider. None where they go by `host`, or are unknown."""
+    publish: Publish | None = None
+    """Present if the run's readers want replies as they are written."""
+    counts_token_kinds: bool = True
+    """False in a job from an older driver, which would fail on a usage that has them."""
 
     def check_budget(self) -> None:
         self.cancel.check()

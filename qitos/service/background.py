@@ -5,8 +5,11 @@ import time
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
+from qitos.cluster import Cluster
 from qitos.cluster.address import Address
+from qitos.cluster.pieces import PieceStream
 from qitos.cluster.records import RunRecord
 from qitos.core.errors import Abandoned, Halt, UsageError
 from qitos.engine import events
@@ -23,6 +26,8 @@ class BackgroundService(Service):
         super().__init__(address, 60, remote)
         self._drivers = SharedDrivers(keep_last=True)
         self._threads: dict[threading.Thread, Launch] = {}
+        self._driven_on: WeakValueDictionary[str, Cluster] = WeakValueDictionary()
+        """The cluster of each streamed run that a thread here has driven."""
         self._closed = False
         self._starting = threading.Lock()
         self.callback(self._stop_driving)
@@ -64,6 +69,13 @@ class BackgroundService(Service):
         run = self.find(run_id)  # Read second, or a run that ends just now would seem stranded.
         return not run.record.ended and not run.redis
 
+    def pieces(self, run: Found) -> PieceStream | None:
+        """None unless the run streams, on a cluster that this process can reach."""
+        record = run.record
+        cluster = self._driven_on.get(record.nonce) or run.cluster
+        streams = record.spec.options.stream
+        return cluster.runs.pieces(record.run_id, record.nonce) if cluster and streams else None
+
     def _drive(self, launch: Launch) -> None:
         """Returns once history shows the run under way, or raises what kept it from starting."""
         begun: Future[None] = Future()
@@ -82,6 +94,8 @@ class BackgroundService(Service):
 
         try:
             with self.driver_for(launch, self._drivers) as driver, suppress(Halt):
+                if launch.record.spec.options.stream:
+                    self._driven_on[launch.record.nonce] = driver.cluster
                 driver.drive(replace(launch.order, watch=watch))
         except Exception as error:
             if begun.done():

@@ -9,14 +9,24 @@ import pytest
 from qitos import Client
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
+from qitos.cluster.payload import job_payload
 from qitos.cluster.records import RunRecord, RunSpec
 from qitos.core import formats
+from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
-from qitos.engine.journal import Entry
+from qitos.core.model import Reply
+from qitos.core.usage import Usage
+from qitos.engine.catalog import reference
+from qitos.engine.journal import Entry, MemoryJournal
+from qitos.engine.routing import Router
+from qitos.engine.session import Session, Ticket
 from qitos.engine.workspace import Workspace
-from qitos.testing import ScriptedModel
+from qitos.kit.tools import list_files
+from qitos.models import OpenAICompatibleModel
+from qitos.testing import ScriptedEndpoint, ScriptedModel
 from qitos.testing.scripted import Delayed
 from qitos_orchestrator.history import HistoryStore, default_home
+from qitos_workers.executor import Executor
 from support.cli import invoke, refusal
 from support.processes import eventually
 
@@ -31,6 +41,26 @@ def test_each_version_takes_the_upgrades_after_it():
 def test_what_is_no_version_is_not_blamed_on_a_newer_qitos(version):
     with pytest.raises(UsageError, match="Fix or replace it"):
         THREE.upgrade("a", version, "It")
+
+
+def test_an_older_job_keeps_its_text_tools_and_gets_a_usage_that_its_driver_can_read(fake_cluster):
+    def agent_turn(job_version):
+        reply = Reply("Final Answer: ok", Usage(1, 9, 9, cached_tokens=5))
+        with ScriptedEndpoint({"*": reply}) as endpoint, Cluster(Address.of(fake)) as stores:
+            record = stores.runs.create(RunRecord.new(RunSpec(task="go", method="react")))
+            models = Router(OpenAICompatibleModel("m", endpoint.url))
+            arguments = ["react", "go", None, [reference(list_files)], 1, None]
+            ticket = Ticket("1#a", "trial", arguments, {}, "react", "model", "", models)
+            session = Session(record.run_id, record.nonce, MemoryJournal())
+            with closing(Executor(stores, fake.local, "worker")) as executor:
+                payload = job_payload(session, ticket, in_process=False)
+                executor.perform(payload | {"version": job_version}, CancelToken())
+            entries = stores.runs.journal(record.run_id).entries()
+        (call,) = [entry.data for entry in entries if entry.kind == "call"]
+        return "tools" in endpoint.log[0].body, "cached_tokens" in call["usage"]
+
+    fake = fake_cluster()
+    assert [agent_turn(version) for version in (1, 2, 3)] == [(False, False)] * 2 + [(True, True)]
 
 
 @pytest.fixture

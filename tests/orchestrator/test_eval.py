@@ -381,7 +381,7 @@ def test_files_that_are_not_ours_or_of_a_newer_format_are_left_alone(lab):
     (lab.out / "results.jsonl").write_text("mine")
     with pytest.raises(UsageError, match="not an evaluation's"):
         lab()
-    (lab.out / "evaluation.json").write_text('{"version": 3}')
+    (lab.out / "evaluation.json").write_text('{"version": 99}')
     with pytest.raises(UsageError, match="newer qitos"):
         lab()
     assert (lab.out / "results.jsonl").read_text() == "mine"

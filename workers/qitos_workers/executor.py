@@ -37,6 +37,7 @@ class Executor:
         journal = self._cluster.runs.worker_journal(job.run_id, job.nonce, cancel, blank)
         if payload["version"] == 1 and not blank:  # An older worker may have done a part of it.
             ticket = replace(ticket, standing=below(standing_in(journal.entries()), path))
+        pieces = self._cluster.runs.pieces(job.run_id, job.nonce)
         session = Session(
             job.run_id,
             job.nonce,
@@ -51,6 +52,8 @@ class Executor:
             review=job.review,
             options=job.options,
             inputs=job.inputs,
+            publish=pieces.publish if job.options.stream else None,
+            counts_token_kinds=payload["version"] >= 3,
         )
         if orphaned or not job.bulk:  # An evaluation does not show each job's start.
             key = keys.for_event(path, events.JobStarted.kind, f"{self._name}-{orphaned}")

@@ -26,7 +26,9 @@ def source_fingerprint(code: Any) -> str:
 
 
 def model_settings(model: ModelSpec | None) -> dict[str, Any]:
-    return model.model_dump(exclude=_DELIVERY, exclude_defaults=True) if model else {}
+    found = model.model_dump(exclude=_DELIVERY, exclude_defaults=True) if model else {}
+    # Run ids are made from these settings, and qitos 0.1 left out `false`, its default.
+    return {key: one for key, one in found.items() if (key, one) != ("native_tools", False)}
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Arm:
         """The settings that affect its answers. A resume is refused if they change."""
         spec = self.spec
         found = spec.model_dump(include={"method", "verify_command", *_CODE}) | vars(spec.budget)
-        found |= spec.options.model_dump(exclude_defaults=True)
+        found |= spec.options.model_dump(exclude=_DELIVERY, exclude_defaults=True)
         found |= {f"model.{key}": value for key, value in model_settings(spec.model).items()}
         found |= {
             f"roles.{role}": list(map(model_settings, one)) for role, one in spec.roles.items()

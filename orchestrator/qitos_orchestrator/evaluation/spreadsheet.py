@@ -5,22 +5,15 @@ import re
 from typing import Any
 
 from qitos.core.text import shorten
+from qitos.core.usage import TOKEN_KINDS, Usage
 from qitos_orchestrator.evaluation.folder import SPREADSHEET, Folder, replacing
 from qitos_orchestrator.evaluation.scorers import text_of
 from qitos_orchestrator.evaluation.tasks import TaskList
 
 _COLUMNS = (
     *("id", "method", "repeat", "status", "score", "input", "answer", "target", "feedback"),
-    *(
-        "error",
-        "stop_reason",
-        "calls",
-        "input_tokens",
-        "output_tokens",
-        "cost",
-        "seconds",
-        "run_id",
-    ),
+    *("error", "stop_reason", "calls", "input_tokens", "output_tokens", "cost", "seconds"),
+    *("run_id", *TOKEN_KINDS),
 )
 _CELL_CHARACTERS = 32_000
 _UNCHANGED_NUMBER = re.compile(r"0|[1-9]\d{0,10}")
@@ -49,7 +42,6 @@ def write_spreadsheet(folder: Folder, tasks: TaskList) -> None:
         file.write(",".join(_COLUMNS) + "\r\n")
         for row in folder.rows():
             position = tasks.position(row["id"])
-            flat = (
-                row | row["usage"] | {"input": None if position is None else tasks[position].input}
-            )
+            flat = row | vars(Usage(**row["usage"]))
+            flat["input"] = None if position is None else tasks[position].input
             writer.writerow([cell(flat[name]) for name in _COLUMNS])

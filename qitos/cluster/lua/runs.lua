@@ -45,20 +45,23 @@ end
 
 -- Answers 1, or the entry that was there first, or 0 if the writer has no right to the run.
 -- `questions` is what the entry adds to the number of open questions: 1, 0 or -1.
-function ops.append(run, nonce, fence, key, entry, questions, input, output, cost, estimated)
+-- The rest are the names of the run's totals, each with what the entry adds to it.
+function ops.append(run, nonce, fence, key, entry, questions, ...)
   local meta = run_key(run)
   local held = call('HMGET', meta, 'nonce', 'fence', 'driver')
   if held[1] ~= nonce or (fence ~= '' and held[2] ~= fence) then return 0 end
   if not append(run, key, entry, fence == '' and held[3]) then return call('HGET', meta .. ':entries', key) end
   if questions ~= '0' then call('HINCRBY', meta, 'questions', questions) end
-  if input then
-    call('HINCRBY', meta, 'calls', 1)
-    call('HINCRBY', meta, 'input_tokens', input)
-    call('HINCRBY', meta, 'output_tokens', output)
-    if cost == '' then call('HSET', meta, 'unpriced', 1) else call('HINCRBYFLOAT', meta, 'cost', cost) end
-    if estimated == '1' then call('HSET', meta, 'estimated', 1) end
+  local added = { ... }
+  for at = 1, #added, 2 do
+    call(added[at] == 'cost' and 'HINCRBYFLOAT' or 'HINCRBY', meta, added[at], added[at + 1])
   end
   return 1
+end
+
+function ops.publish(stream, piece, most, seconds)
+  call('XADD', stream, 'MAXLEN', '~', most, '*', 'piece', piece)
+  call('EXPIRE', stream, seconds)
 end
 
 -- The content is too large to pass through Lua, so it follows in a plain HSET.
@@ -112,9 +115,9 @@ function ops.reopen(run, nonce, record)
   return 1
 end
 
-function ops.read_run(run)
-  local held = call('HMGET', run_key(run), 'record', 'status', 'lease',
-    'calls', 'input_tokens', 'output_tokens', 'cost', 'unpriced', 'estimated')
+-- The rest are the names of the totals to read.
+function ops.read_run(run, ...)
+  local held = call('HMGET', run_key(run), 'record', 'status', 'lease', ...)
   if held[2] == 'running' and tonumber(held[3]) < now() then held[2] = 'queued' end
   if is_live(held[2]) and tonumber(call('HGET', run_key(run), 'questions') or 0) > 0 then
     held[2] = 'waiting'
@@ -122,11 +125,11 @@ function ops.read_run(run)
   return held
 end
 
-function ops.list_runs(most)
+function ops.list_runs(most, ...)
   local found = {}
   for _, run in ipairs(call('ZRANGE', RUNS, 0, 99)) do
     if call('EXISTS', run_key(run)) == 0 then call('ZREM', RUNS, run) end
   end
-  for _, run in ipairs(call('ZREVRANGE', RUNS, 0, int(most - 1))) do found[#found + 1] = ops.read_run(run) end
+  for _, run in ipairs(call('ZREVRANGE', RUNS, 0, int(most - 1))) do found[#found + 1] = ops.read_run(run, ...) end
   return found
 end

@@ -18,6 +18,7 @@ from qitos.servers.board.page import page
 from qitos_orchestrator.archive import Found
 
 MAX_EXPORTED_BYTES = 16 * MIB
+_BULKY = ("messages", "reasoning")
 
 
 def whole(entry: Entry) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def _outline(entry: Entry) -> dict[str, Any]:
             return whole(entry) | {"paths": [keys.path_of(job["key"]) for job in event.jobs]}
     if not isinstance(event, events.Call):
         return whole(entry)
-    data = {name: value for name, value in entry.data.items() if name != "messages"}
+    data = {name: value for name, value in entry.data.items() if name not in _BULKY}
     data["text"] = plain_answer(event.text)
     if "score" in data["text"]:
         with suppress(MalformedReply):

@@ -64,9 +64,10 @@ class Journal {
 }
 
 function totalUsage(entries) {
-  const total = { calls: 0, input_tokens: 0, output_tokens: 0, cost: 0, estimated: false };
+  const counts = ["calls", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens"];
+  const total = { ...Object.fromEntries(counts.map((name) => [name, 0])), cost: 0, estimated: false };
   for (const { data: { usage } } of entries.filter((entry) => entry.kind === "call" && !entry.data.inherited)) {
-    for (const name of ["calls", "input_tokens", "output_tokens"]) total[name] += usage[name];
+    for (const name of counts) total[name] += usage[name] ?? 0;
     total.cost = total.cost == null || usage.cost == null ? null : total.cost + usage.cost;
     total.estimated ||= usage.estimated;
   }

@@ -54,7 +54,10 @@ function trace(journal) {
 
 const usageFacts = (usage) => ({
   "Tokens in": (usage.estimated ? "~" : "") + count(usage.input_tokens),
+  Cached: usage.cached_tokens ? count(usage.cached_tokens) : null,
+  "Written to cache": usage.cache_write_tokens ? count(usage.cache_write_tokens) : null,
   "Tokens out": (usage.estimated ? "~" : "") + count(usage.output_tokens),
+  Reasoning: usage.reasoning_tokens ? count(usage.reasoning_tokens) : null,
   Cost: usage.cost == null ? "no price" : money(usage.cost),
 });
 
