@@ -46,7 +46,9 @@ SECTIONS = {
     },
     "Models": {
         "qitos.models": "OpenAICompatibleModel",
-        "qitos.core.model": "ModelSpec ModelRequest Reply",
+        "qitos.core.model": "Model ModelSpec ModelRequest Reply CallControl",
+        "qitos": "Image",
+        "qitos.core.messages": "Text ToolCall ToolResult Reasoning parts_of message_of",
         "qitos.core.usage": "Usage",
     },
     "Methods": {

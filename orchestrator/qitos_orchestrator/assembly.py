@@ -32,9 +32,7 @@ def assemble(spec: RunSpec, local: LocalSetup, needs_model: bool = True) -> Asse
             "run(..., cluster=..., run_id=...) in that program again."
         )
     check_overrides(spec.options.prompts)
-    models = (
-        local.keyring.router(spec.model, spec.roles) if spec.model or spec.roles else local.models
-    )
+    models = local.router(spec.model, spec.roles) if spec.model or spec.roles else local.models
     models = replace(models, default=models.default or local.models.default)
     if models.default is None and needs_model:
         raise UsageError(NO_MODEL)

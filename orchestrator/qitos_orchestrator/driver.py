@@ -192,7 +192,7 @@ class Driver:
             with spec.budget.timing(run.cancel, run.seconds_used()):
                 if self._worker_check:
                     with suppress(BudgetExceeded):  # The engine ends the run for it.
-                        self._worker_check.require(run, assembly.engine.agent.needs())
+                        self._worker_check.require(run, assembly)
                 root = Runtime(
                     run.session, assembly.models, Workspace(run, spec.files), "", standing
                 )

@@ -1,16 +1,17 @@
 """Whether the cluster's workers can do a run's jobs."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from qitos.cluster import Cluster
+from qitos.cluster.own_models import own_code
 from qitos.cluster.pools import WorkerInfo
 from qitos.core.errors import UsageError
 from qitos.engine import events
 from qitos.engine.catalog import module_of, reference
 from qitos.kit.mcp import McpSpecialist
 from qitos.recipes.methods import built_in_catalog
+from qitos_orchestrator.assembly import Assembly
 from qitos_orchestrator.live_run import LiveRun
 
 _FRESH_FOR = 0.5
@@ -43,9 +44,11 @@ class WorkerCheck:
         run.tell(events.NoWorker(message=message))
         return True
 
-    def require(self, run: LiveRun, needs: Sequence[Any]) -> None:
+    def require(self, run: LiveRun, assembly: Assembly) -> None:
         """Name a worker that lacks the run's code, before the run has paid for anything."""
-        built_in = built_in_catalog().names()
+        built_in, needs = built_in_catalog().names(), list(assembly.engine.agent.needs())
+        if needs and not self._cluster.address.in_process:
+            needs += filter(None, map(own_code, assembly.models.all()))
         for code in needs:
             name, lane = reference(code), getattr(code, "lane", "model")
             if lane == "driver" or name in built_in:

@@ -63,7 +63,9 @@ def _endpoints(config: Settings) -> Findings:
     if local.models.default is None:
         raise UsageError(NO_MODEL)
     for model in local.models.all():
-        assert isinstance(model, OpenAICompatibleModel)
+        if not isinstance(model, OpenAICompatibleModel):
+            yield "ok", f"{type(model).__name__} is your own model, and is not probed."
+            continue
         assert model.spec is not None
         name, url = model.spec.model, model.spec.base_url
         if url == OPENAI_URL and not model.credentials.api_key:

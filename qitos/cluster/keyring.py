@@ -1,11 +1,10 @@
 """The keys of one process, each paired with the only URL that it may be sent to."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from qitos.core.errors import JobRefused
 from qitos.core.model import Model, ModelSpec
-from qitos.engine.routing import Router
 from qitos.models import Credentials, OpenAICompatibleModel
 
 
@@ -44,7 +43,3 @@ class Keyring:
             credentials = Credentials(endpoint_key.api_key, endpoint_key.headers)
             self._models[name] = OpenAICompatibleModel.from_spec(spec, credentials)
         return self._models[name]
-
-    def router(self, model: ModelSpec | None, roles: Mapping[str, Sequence[ModelSpec]]) -> Router:
-        served = {role: [self.model(spec) for spec in specs] for role, specs in roles.items()}
-        return Router(self.model(model) if model else None, served)

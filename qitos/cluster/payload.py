@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
-from qitos.cluster.keyring import Keyring
+from qitos.cluster.local import LocalSetup
+from qitos.cluster.own_models import Missing, portable_spec
 from qitos.cluster.queues import RUNS_LANE
 from qitos.cluster.records import RunRecord
 from qitos.core import formats, jsontext
@@ -16,7 +17,6 @@ from qitos.engine.budget import RuntimeBudget
 from qitos.engine.review import Topic
 from qitos.engine.routing import Router
 from qitos.engine.session import Session, Ticket
-from qitos.models import OpenAICompatibleModel
 
 # On fakeredis the workers are threads of this process, so any model can serve them as it is.
 _local_models: WeakValueDictionary[int, Model] = WeakValueDictionary()
@@ -24,49 +24,24 @@ _local_models: WeakValueDictionary[int, Model] = WeakValueDictionary()
 
 def describe_models(models: Router, in_process: bool) -> dict[str, Any]:
     def describe(model: Model) -> Any:
-        _refuse_own_code(model)
         if in_process:
             _local_models[id(model)] = model
             return id(model)
-        return _spec_json(model) if model.spec else None
+        return _spec_json(model)
 
     roles = {role: [describe(one) for one in served] for role, served in models.roles.items()}
     return {"default": describe(models.default) if models.default else None, "roles": roles}
 
 
 @lru_cache(maxsize=256)
-def _spec_json(model: Model) -> dict[str, Any]:
-    assert model.spec is not None
-    return model.spec.model_dump(exclude_defaults=True) | {"base_url": model.spec.base_url}
-
-
-def portable_spec(model: Model) -> ModelSpec:
-    if model.spec is None:
-        raise UsageError(
-            "Workers cannot reach a model that is a Python object of this process. Use "
-            "qitos.models.OpenAICompatibleModel, or run inline or on qitos.testing.FakeCluster."
-        )
-    _refuse_own_code(model)
-    return model.spec
-
-
-def require_portable(models: Router, in_process: bool) -> None:
-    """Refuse, before a run's first call, the models that its jobs could not use."""
-    for model in models.all():
-        if model.spec or not in_process:
-            portable_spec(model)
-
-
-def _refuse_own_code(model: Model) -> None:
-    """Only a model's spec travels, so a worker would skip whatever its class does to a call."""
-    for name in ("complete", "__call__") if model.spec else ():
-        used = getattr(getattr(model, name), "__func__", None)
-        if used is not getattr(OpenAICompatibleModel, name):
-            raise UsageError(
-                f"{type(model).__name__} has its own {name}(), which workers would not run: they "
-                "make a plain OpenAICompatibleModel from its settings. Run without a cluster, or "
-                "move that code to a proxy and give its base_url."
-            )
+def _spec_json(model: Model) -> dict[str, Any] | None:
+    try:
+        spec = portable_spec(model)
+    except UsageError:
+        if model.spec:
+            raise
+        return None  # Such as a function, which may be meant for the driver alone.
+    return spec.model_dump(exclude_defaults=True) | {"base_url": spec.base_url}
 
 
 def job_payload(session: Session, ticket: Ticket, in_process: bool) -> dict[str, Any]:
@@ -118,16 +93,16 @@ class ReceivedJob:
     inputs: str
 
 
-def read_job(payload: dict[str, Any], keyring: Keyring) -> ReceivedJob:
+def read_job(payload: dict[str, Any], local: LocalSetup) -> ReceivedJob:
     payload = check_payload(payload)
     try:
         described = payload["models"]
         roles = {
-            role: [found for one in served if (found := _model(one, keyring))]
+            role: [found for one in served if (found := _model(one, local))]
             for role, served in described["roles"].items()
         }
         fields = {name: payload[name] for name in Ticket.__dataclass_fields__}
-        fields["models"] = Router(_model(described["default"], keyring), roles)
+        fields["models"] = Router(_model(described["default"], local), roles)
         budget = RuntimeBudget(**payload["budget"])
         return ReceivedJob(
             payload["run"],
@@ -143,14 +118,16 @@ def read_job(payload: dict[str, Any], keyring: Keyring) -> ReceivedJob:
         raise JobRefused(f"The job is malformed: {type(error).__name__}: {error}") from None
 
 
-def _model(described: Any, keyring: Keyring) -> Model | None:
+def _model(described: Any, local: LocalSetup) -> Model | None:
     if described is None:
         return None
     if isinstance(described, int):
         return _local_models[described]
-    return _remote_model(jsontext.dumps(described), keyring)
+    if (code := described.get("code")) and code not in local.catalog:
+        return Missing(code)
+    return _remote_model(jsontext.dumps(described), local)
 
 
 @lru_cache(maxsize=256)
-def _remote_model(spec: str, keyring: Keyring) -> Model:
-    return keyring.model(ModelSpec.model_validate_json(spec))
+def _remote_model(spec: str, local: LocalSetup) -> Model:
+    return local.model(ModelSpec.model_validate_json(spec))

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from qitos.cluster.payload import portable_spec
+from qitos.cluster.own_models import portable_spec
 from qitos.config.file import spelled
 from qitos.core.errors import UsageError
 from qitos.core.model import as_model
@@ -33,6 +33,8 @@ def plain(arguments: Arguments) -> dict[str, Any]:
     if callable(model := arguments.get("model")):
         # Apart, so that a later layer can name another model at this endpoint.
         spec = portable_spec(as_model(model))
+        if spec.code and spec.code.partition(":")[0] not in sys.modules:
+            _target(model)  # Refuses it: it is the script's own.
         url = arguments.get("base_url") or spec.base_url
         arguments = {**arguments, "model": spec.model, "base_url": url, "model_object": model}
     return {

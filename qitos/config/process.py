@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,4 +47,5 @@ class ProcessSettings(BaseModel):
             sys.path.insert(0, self.folder)
         keyring = Keyring(self.endpoint_keys)
         catalog = Catalog([*self.apps, *mcp_specialists(self.host)], built_in_catalog())
-        return LocalSetup(catalog, keyring, self.host, keyring.router(self.model, self.roles))
+        local = LocalSetup(catalog, keyring, self.host)
+        return replace(local, models=local.router(self.model, self.roles))

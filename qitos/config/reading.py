@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from qitos.cluster.address import Address
-from qitos.cluster.keyring import EndpointKey, Keyring
+from qitos.cluster.keyring import EndpointKey
+from qitos.cluster.own_models import portable_spec
 from qitos.config.arguments import ADDING, INTERNAL, SHORT_NAMES, Arguments, assignments, plain
 from qitos.config.file import (
     dotted,
@@ -200,10 +201,12 @@ def _models(file: Arguments, given: Arguments, assigned: Arguments, flags: Argum
     chosen = endpoint_in(given) | own | endpoint_in(flags)
     key = None
     if made := given.get("model_object"):
-        spec = made.spec
-        key = EndpointKey(
-            spec.base_url, None, made.credentials.api_key, dict(made.credentials.headers)
-        )
+        spec = portable_spec(made)
+        if spec.code != spec.model:  # Otherwise workers have the object itself, with its key.
+            chosen.setdefault("code", spec.code)
+            key = EndpointKey(
+                spec.base_url, None, made.credentials.api_key, dict(made.credentials.headers)
+            )
         if chosen["model"] == spec.model:
             chosen = spec.model_dump(exclude={"header_names"}) | chosen
         if base_url(chosen["base_url"]) == spec.base_url:
@@ -229,5 +232,7 @@ def model_and_budget(
         process = settings.process()
         if process.model is None:
             raise UsageError(NO_MODEL)
-        llm = Keyring(process.endpoint_keys).model(process.model)
+        # Apps are imported only for their model, since one of them may be the caller.
+        own = process.model.code or process.model.model.partition(":")[0] in process.apps
+        llm = process.changed(apps=process.apps if own else [], roles={}).local().models.pick("")
     return llm, settings.budget()

@@ -132,6 +132,7 @@ class Settings(HostSettings, RunOptions):
             *filter(None, [self.agent_target, self.verify_function]),
             *self.critics,
             *self.tools,
+            *(one.code for one in [models.default, *models.named.values()] if one and one.code),
         ]
         modules = [one.partition(":")[0] for one in named]
         return ProcessSettings(

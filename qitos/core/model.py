@@ -63,6 +63,8 @@ class ModelSpec(BaseModel):
     shares_limits: bool = False
     """On a cluster, count those limits together with the other such models at this URL."""
     price: Price | None = None
+    code: str | None = Field(default=None, pattern=r"^[\w.]+:\w+$")
+    """A user's `Model` or subclass that makes the calls, as `module:name`."""
 
     @field_validator("base_url")
     @classmethod

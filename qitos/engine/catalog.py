@@ -9,9 +9,10 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from qitos.core.errors import JobRefused, QitosError, UsageError
+from qitos.core.model import Model
 from qitos.core.named import NamedAgent, is_agent
 from qitos.core.tool import Tool
 from qitos.engine.critic import Critic
@@ -22,16 +23,38 @@ _RENAME = "Give each a name of its own, as in @job(name=...) or @tool(name=...).
 
 
 def module_of(code: Any) -> str:
-    """The name to give `--app`. A script that runs as `__main__` goes by its file's name."""
-    name: str = code.__module__
+    """The name to give `--app`."""
+    variable = variable_of(code) if isinstance(code, Model) else None
+    return variable.partition(":")[0] if variable else _app_name(code.__module__)
+
+
+def _app_name(name: str) -> str:
+    """A script that runs as `__main__` goes by its file's name."""
     if name != "__main__":
         return name
     main = sys.modules[name]
     return main.__spec__.name if main.__spec__ else Path(getattr(main, "__file__", name)).stem
 
 
+def is_model(code: Any) -> TypeGuard[Model | type[Model]]:
+    return isinstance(code, Model) or (inspect.isclass(code) and issubclass(code, Model))
+
+
+def variable_of(model: Model, in_script: bool = True) -> str | None:
+    """As `module:name`, if the top level of a module holds it."""
+    # A module is listed once it has run, so one that defines a name precedes any that imports it.
+    modules = [name for name in list(sys.modules) if name != "__main__"] + ["__main__"] * in_script
+    for module in modules:
+        for name, value in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
+            if value is model:
+                return f"{_app_name(module)}:{name}"
+    return None
+
+
 def reference(code: Any) -> str:
-    """The name by which every process knows a job kind, tool, agent, critic or function."""
+    """The name by which every process knows a job kind, tool, agent, critic, model or function."""
+    if isinstance(code, Model) and (variable := variable_of(code)):
+        return variable
     if is_agent(code):
         return f"agent {code.name}"
     if isinstance(code, JobKind) and code.name:
@@ -73,7 +96,7 @@ def load(target: str) -> Any:
 
 
 def offered_by(module: ModuleType) -> list[Any]:
-    """An app's job kinds, tools and agents, and the public functions and critics it defines."""
+    """An app's job kinds, tools, agents and models, and the functions and critics it defines."""
     public = [code for name, code in vars(module).items() if not name.startswith("_")]
     own = [
         code
@@ -86,9 +109,9 @@ def offered_by(module: ModuleType) -> list[Any]:
         *(
             code
             for code in own
-            if not inspect.isclass(code) or issubclass(code, NamedAgent | Critic)
+            if not inspect.isclass(code) or issubclass(code, NamedAgent | Critic | Model)
         ),
-        *(code for code in public if isinstance(code, Tool | NamedAgent)),
+        *(code for code in public if isinstance(code, Tool | NamedAgent | Model)),
     ]
 
 
@@ -150,6 +173,9 @@ class Catalog:
                 "module that defines it."
             )
         return self._code[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._code
 
     def names(self) -> list[str]:
         return list(self._code)

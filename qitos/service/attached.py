@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
 from qitos.cluster.local import LocalSetup
-from qitos.cluster.payload import require_portable
 from qitos.cluster.queues import process_name
 from qitos.cluster.records import RunSpec
 from qitos.core.errors import QitosError
@@ -69,8 +68,6 @@ def run_engine(
     address, agent, inputs = Address.of(cluster), engine.agent, gather(files)
     local: LocalSetup = getattr(cluster, "local", None) or LocalSetup(built_in_catalog())
     models = local.models.overlaid(agent.llm, agent.roles)
-    if agent.needs():
-        require_portable(models, address.in_process)
     spec = RunSpec(
         task=task,
         method=agent.name,

@@ -163,6 +163,8 @@ def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: Loca
     if chosen.get("model") in whole.models.named:
         model = whole.models.named[chosen.pop("model")]
     if base := model or spec.model or whole.models.default:
+        if "model" in chosen and base.code == base.model:  # The user's object was the model.
+            chosen.setdefault("code", None)
         model = given.limited(
             validated(ModelSpec, base.model_dump() | chosen, "the model's settings")
         )
@@ -186,6 +188,8 @@ def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: Loca
 
 
 def require_key(model: ModelSpec | None, local: LocalSetup) -> None:
+    if model and model.code in (None, model.model) and local.own_code(model):
+        return  # It is no endpoint of ours.
     if model and model.base_url == OPENAI_URL and not local.keyring.key_for(model).api_key:
         raise UsageError(
             "OpenAI needs a key. Set OPENAI_API_KEY, or give another endpoint with --base-url."

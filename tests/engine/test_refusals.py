@@ -4,7 +4,8 @@ import warnings
 
 import pytest
 
-from qitos import AgentModule, Client, Decision, job, runtime, tool
+from apps.own_models import Redacting
+from qitos import AgentModule, Decision, job, runtime, tool
 from qitos.core.errors import JobRefused, UsageError
 from qitos.models import OpenAICompatibleModel
 from qitos.recipes.baselines import DirectAgent
@@ -13,21 +14,9 @@ from qitos.recipes.reflexion import ReflexionAgent
 from qitos.testing import FakeCluster, ScriptedEndpoint, ScriptedModel
 
 
-class Redacting(OpenAICompatibleModel):
-    def complete(self, request, control):
-        for message in request.messages:
-            message["content"] = message["content"].replace("hunter2", "***")
-        return super().complete(request, control)
-
-
 class Preset(OpenAICompatibleModel):
     def __init__(self, url):
         super().__init__("scripted", url, temperature=0)
-
-
-class Undeclared(DirectAgent):
-    def needs(self):
-        return []
 
 
 @pytest.fixture
@@ -43,17 +32,6 @@ def cluster(request):
     else:
         with FakeCluster() as cluster:
             yield cluster
-
-
-def test_a_model_with_its_own_code_is_refused_before_any_call(endpoint, cluster):
-    model = Redacting("scripted", endpoint.url)
-    as_role = DirectAgent(Preset(endpoint.url), roles={"direct": model})
-    for agent in (DirectAgent(model), as_role, Undeclared(model)):
-        with pytest.raises(UsageError, match="Redacting has its own complete"):
-            agent.run("hunter2", cluster=cluster)
-    with Client(cluster) as client, pytest.raises(UsageError, match="Redacting has its own"):
-        client.submit("hunter2", model=model)
-    assert not endpoint.script.requests
 
 
 def test_a_model_with_its_own_code_serves_a_run_that_has_no_jobs(endpoint, cluster):

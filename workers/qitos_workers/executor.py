@@ -32,7 +32,7 @@ class Executor:
     def perform(
         self, payload: Any, cancel: CancelToken, orphaned: int = 0, blank: bool = False
     ) -> None:
-        job = read_job(payload, self._local.keyring)
+        job = read_job(payload, self._local)
         ticket, path = job.ticket, keys.path_of(job.ticket.key)
         journal = self._cluster.runs.worker_journal(job.run_id, job.nonce, cancel, blank)
         if payload["version"] == 1 and not blank:  # An older worker may have done a part of it.

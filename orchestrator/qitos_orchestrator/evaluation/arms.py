@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qitos.cluster.records import RunSpec
-from qitos.core.model import ModelSpec
+from qitos.core.model import Model, ModelSpec
 from qitos.engine.catalog import Catalog
 from qitos.engine.journal import fingerprint, jsonable
 
@@ -19,8 +19,9 @@ _CODE = ("agent", "critics", "specialists", "tools", "verify_function")
 
 def source_fingerprint(code: Any) -> str:
     code = getattr(code, "function", code)
+    has_source = callable(code) and not isinstance(code, Model)
     try:
-        return fingerprint(inspect.getsource(code if callable(code) else type(code)))
+        return fingerprint(inspect.getsource(code if has_source else type(code)))
     except (OSError, TypeError):
         return ""
 
@@ -52,6 +53,7 @@ class Arm:
             f"roles.{role}": list(map(model_settings, one)) for role, one in spec.roles.items()
         }
         names = [spec.agent, spec.verify_function, *spec.critics, *spec.tools]
+        names += [one for model in self.models if (one := model.code or model.model) in catalog]
         for name in filter(None, [*names, *(f"agent {one}" for one in spec.specialists)]):
             if not catalog[name].__module__.startswith("qitos."):
                 found[f"source of {name}"] = source_fingerprint(catalog[name])

@@ -176,7 +176,7 @@ class SampleRunner:
                 retention=0,
             )
             agent = _Scoring(lambda: self.scorer.score(answer, sample.task, files))
-            models = self.local.keyring.router(self.judge, {}) if self.judge else self.local.models
+            models = self.local.router(self.judge, {}) if self.judge else self.local.models
             record = self._drive(
                 _record(run_id, spec), files=files, assembly=Assembly(Engine(agent), models)
             )

@@ -74,14 +74,15 @@ class Evaluator(ExitStack):
             if capped:
                 models.require_prices()
         if capped:
-            lineup.local.keyring.router(lineup.judge, {}).require_prices()
+            lineup.local.router(lineup.judge, {}).require_prices()
 
     def _check_endpoints(self) -> None:
         """Samples wait for an absent endpoint, so a mistyped one must be caught here."""
         lineup, evaluation = self._lineup, self.evaluation
         asking = (evaluation.pending or evaluation.design.retry_errors) and not self._detach
         specs = [model for arm in lineup.arms for model in arm.models if asking]
-        for spec in {one.base_url: one for one in [*specs, lineup.judge] if one}.values():
+        ours = [one for one in [*specs, lineup.judge] if one and not lineup.local.own_code(one)]
+        for spec in {one.base_url: one for one in ours}.values():
             require_key(spec, lineup.local)
             model = lineup.local.keyring.model(spec)
             assert isinstance(model, OpenAICompatibleModel)
