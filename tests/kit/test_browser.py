@@ -23,6 +23,7 @@ from qitos.kit.specialists import WebSurfer
 from qitos.kit.web.browser.tools import Browsing
 from qitos.recipes.magentic_one import MagenticOneOrchestrator
 from qitos.testing import ScriptedModel
+from support.documents import color_of, picture
 from support.magentic import one_round
 from support.processes import eventually, living
 from support.sites import serving
@@ -325,3 +326,18 @@ def test_a_job_that_fails_gives_its_place_to_the_next(site, shared_browser):
     model = ScriptedModel(one_round(*two, web_surfer=surf))
     assert MagenticOneOrchestrator(model).run("Read.", host=host()) == "the answer"
     assert [seen.path for seen in site.seen].count("/form") == 2
+
+
+def test_a_screenshot_shows_the_window(site, browser):
+    bands = "".join(f"<div style='height:100vh;background:{c}'></div>" for c in ("red", "blue"))
+    browser.open_page(site.add("/bands", f"<!doctype html><body style='margin:0'>{bands}"))
+    assert color_of(browser.screenshot()[1]) == (1, 0, 0)
+    text, image = browser.screenshot(scroll=1)
+    assert color_of(image) == (0, 0, 1)
+    assert "pixels 720 to 1440 of 1440" in text
+    assert browser.open_page(site.add("/photo", picture(), "image/png"))[1].data == picture()
+    with pytest.raises(ToolError, match="read_page shows it"):
+        browser.screenshot()
+    assert "/bands" in browser.go_back()
+    with browsing() as fresh, pytest.raises(ToolError, match="No page is open"):
+        fresh.screenshot()

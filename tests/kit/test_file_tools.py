@@ -1,11 +1,8 @@
-import io
 import re
 import sys
-import zipfile
 import zlib
 from datetime import date
 
-import openpyxl
 import pytest
 
 from qitos.core.errors import ToolError
@@ -13,53 +10,9 @@ from qitos.core.options import RunOptions
 from qitos.engine.inline import inline_runtime
 from qitos.kit.tools import FILE_TOOLS, list_files, read_file, search_files
 from qitos.kit.tools.paging import PageCache, PagedText
+from support.documents import archive, docx, pdf, run, table, words, xlsx
 
 SMALL = RunOptions(profile="small")
-
-
-def pdf(content, filter_entry=b"", trailer=b""):
-    objects = [
-        b"<</Type/Catalog/Pages 2 0 R>>",
-        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
-        b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Contents 4 0 R"
-        b"/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>>",
-        b"<</Length %d%s>>\nstream\n%s\nendstream" % (len(content), filter_entry, content),
-    ]
-    body = b"".join(b"%d 0 obj\n%s\nendobj\n" % pair for pair in enumerate(objects, 1))
-    return b"%PDF-1.4\n" + body + b"trailer\n<</Root 1 0 R" + trailer + b">>\n%%EOF\n"
-
-
-def archive(members):
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
-        for name, content in members.items():
-            zipped.writestr(name, content)
-    return data.getvalue()
-
-
-def docx(text, rows):
-    def paragraph(words):
-        return f"<w:p><w:r><w:t>{words}</w:t></w:r></w:p>"
-
-    cells = ["".join(f"<w:tc>{paragraph(cell)}</w:tc>" for cell in row) for row in rows]
-    table = "".join(f"<w:tr>{row}</w:tr>" for row in cells)
-    namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
-    body = f"<w:body>{paragraph(text)}<w:tbl>{table}</w:tbl></w:body>"
-    return archive({"word/document.xml": f'<w:document xmlns:w="{namespace}">{body}</w:document>'})
-
-
-def xlsx(sheets, formats=None):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    for cell, number_format in (formats or {}).items():
-        book.worksheets[0][cell].number_format = number_format
-    data = io.BytesIO()
-    book.save(data)
-    return data.getvalue()
 
 
 def pages(name, data):
@@ -162,7 +115,7 @@ def test_each_sheet_repeats_its_own_header():
 def test_pdf_and_docx():
     assert pages("a.PDF", pdf(b"BT /F 12 Tf 50 700 Td (Total: 0042) Tj ET")) == ["Total: 0042"]
     rows = [["id", "name"], *([f"{n:03}", "some words"] for n in range(250))]
-    first, second = pages("a.docx", docx("max_size is 2*3", rows))
+    first, second = pages("a.docx", docx(f"<w:p>{run('max_size is 2*3')}</w:p>{table(rows)}"))
     assert first.startswith("max_size is 2*3\n")
     assert "| 007 | some words |" in first
     assert "| id | name |\n[...]" in second
@@ -174,15 +127,22 @@ LOCK = b"/ID[(a)(a)]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O(%s)/U(%s)>>" % (b"
 @pytest.mark.parametrize(
     ("name", "make", "message"),
     [
-        ("a.png", lambda: b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
+        ("a.png", lambda: b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "damaged"),
+        ("a.bin", lambda: bytes(9), "binary"),
+        ("a.zip", lambda: b"PK", "damaged"),
+        ("a.pptx", lambda: archive({"x": "y"}), "damaged"),
         ("a.pdf", lambda: b"not a PDF", "damaged"),
-        ("a.docx", lambda: docx("x", [])[:-30], "damaged"),
+        ("a.docx", lambda: docx("")[:-30], "damaged"),
         ("a.xlsx", lambda: archive({"x": "y"}), "damaged"),
-        ("a.pdf", lambda: pdf(b"0 0 9 9 re f"), "scan"),
+        ("a.pdf", lambda: pdf(b""), "blank"),
         ("a.pdf", lambda: pdf(b"", trailer=LOCK), "password"),
         ("a.xlsx", lambda: b"\xd0\xcf\x11\xe0" + bytes(99), "password"),
         ("a.docx", lambda: archive({"word/document.xml": bytes(65 << 20)}), "expands"),
-        ("a.pdf", lambda: pdf(zlib.compress(bytes(65 << 20), 1), b"/Filter/Fl"), "expands"),
+        (
+            "a.pdf",
+            lambda: pdf(zlib.compress(bytes(65 << 20), 1), filter_entry=b"/Filter/Fl"),
+            "expands",
+        ),
     ],
 )
 def test_unreadable_files_say_why(name, make, message):
@@ -193,7 +153,7 @@ def test_unreadable_files_say_why(name, make, message):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "markitdown", None)
     with pytest.raises(ToolError, match=re.escape('pip install ".[documents]"')):
-        pages("a.pdf", pdf(b"never read before"))
+        pages("a.pdf", pdf(words("never read before")))
 
 
 def test_search_gives_the_line_of_a_text_and_the_page_of_a_document():

@@ -1,3 +1,4 @@
+import base64
 import json
 import logging
 import socket
@@ -12,6 +13,7 @@ import pytest
 from qitos import Action, HostSettings, ToolRegistry
 from qitos.config.reading import read_settings
 from qitos.core.errors import Cancelled, ToolError, UsageError
+from qitos.core.messages import Image
 from qitos.core.model import Reply
 from qitos.core.schema import Parameters, identifiers
 from qitos.core.usage import Usage
@@ -24,6 +26,7 @@ from qitos.service.specs import new_spec
 from qitos.testing import FakeCluster, ScriptedEndpoint, ScriptedModel
 from qitos_orchestrator.assembly import assemble
 from qitos_orchestrator.history import HistoryStore
+from support.documents import picture
 from support.magentic import ledger, one_round, script
 from support.processes import Command, eventually, free_port, is_alive
 from support.sites import serving
@@ -111,6 +114,43 @@ def test_bad_calls_and_odd_results_are_explained():
     assert "Too many" in call(STDIO, "process_id", 1).error
     assert "'slow' or 'fast'" in call(STDIO, "order", [], "1", "soon").error
     assert call(STDIO, "picture") == "(image/png content, which cannot be shown as text.)"
+
+
+def test_images_come_as_images():
+    encoded = base64.b64encode(picture()).decode()
+    block = {"type": "image", "data": encoded, "mimeType": "image/png"}
+    file = {"uri": "file:///a.png", "blob": encoded, "mimeType": "image/png"}
+    content = [{"type": "text", "text": "Here"}, block, {"type": "resource", "resource": file}]
+    image = Image.of(picture()).to_json()
+    result = {"content": content, "structuredContent": {"png": encoded}}
+    assert call(STDIO, "echo", result) == ["Here", image, image, '{"png": "..."}']
+    assert "5 more images" in call(STDIO, "echo", {"content": [block] * 25})[-1]
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "shown"),
+    [
+        (["Found one."], {"id": 7}, 'Found one.\n{"id": 7}'),
+        ([], {"id": 7}, '{"id": 7}'),
+        (['{ "b":2, "a":1 }'], {"a": 1, "b": 2}, '{ "b":2, "a":1 }'),
+        (["Found one.", '{"id":7}'], {"id": 7}, 'Found one.\n{"id":7}'),
+        (["nut", "7"], {"result": ["nut", 7]}, "nut\n7"),
+        ([f"Key {TOKEN}"], {"result": f"Key {TOKEN}"}, "Key [hidden]"),
+    ],
+)
+def test_data_beside_text_is_given_once(texts, data, shown):
+    content = [{"type": "text", "text": text} for text in texts]
+    assert call(STDIO, "echo", {"content": content, "structuredContent": data}) == shown
+
+
+def test_a_large_result_arrives(shop):
+    assert call(shop, "large", 3 << 20) == "x" * (3 << 20)
+
+
+def test_a_result_past_the_limit_is_not_called_a_refusal(http_server, monkeypatch):
+    monkeypatch.setattr("qitos.kit.mcp.connection.MAX_EVENT_BYTES", 1 << 20)
+    failure = call(http_server.settings | {"timeout": 59}, "large", 1 << 20)
+    assert "larger than 64 MiB. It may have carried out the call" in failure.error
 
 
 def test_schemas_of_every_shape_can_be_shown_and_called():

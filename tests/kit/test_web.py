@@ -18,6 +18,7 @@ from qitos.engine.inline import inline_runtime
 from qitos.engine.runtime import runtime
 from qitos.kit.web import WEB_TOOLS, find_on_page, open_page, web_search, web_tools
 from qitos.kit.web.addresses import refusal
+from support.documents import SCAN, archive, pdf, picture, words, xlsx
 from support.sites import serving
 
 KEY = "made-up-search-key"
@@ -123,7 +124,8 @@ def test_failures_and_limits(site):
         (site.add("/loop", status=301, Location="/loop"), "more than 5 times"),
         (site.add("/big", packed, Content_Encoding="gzip"), "16 MiB"),
         (site.add("/cut", "abc", Content_Length="99"), "Could not fetch"),
-        (site.add("/image", b"\x89PNG\0", "image/png"), "binary"),
+        (site.add("/image", b"\x89PNG\0", "image/png"), "damaged"),
+        (site.add("/sound", bytes(9), "audio/wav"), "binary"),
     ]:
         with pytest.raises(ToolError, match=message):
             open_page(url)
@@ -290,3 +292,33 @@ def test_search_names_the_setting_that_is_missing(site):
 def test_search_is_offered_only_with_a_provider():
     assert web_tools(WebSettings()) == [open_page, find_on_page]
     assert web_tools(WebSettings(search="brave")) == WEB_TOOLS
+
+
+def test_search_is_down_when_engines_fail_and_nothing_is_found(site, searching):
+    def answer(results, failed):
+        reply = {"results": results, "unresponsive_engines": failed}
+        site.add("/search", json.dumps(reply), "application/json")
+        with searching("searxng"):
+            return web_search("cats")
+
+    with pytest.raises(ToolError, match=r"Search is down.*bing \(timeout\), google \(CAPTCHA\)"):
+        answer([], [["bing", "timeout"], ["google", "CAPTCHA"]])
+    assert answer([], []).startswith("No results")
+    assert answer([HIT], [["bing", "timeout"]]).startswith("1. [Cats")
+
+
+def test_pictures_and_scans_come_as_images(site):
+    assert open_page(site.add("/photo", picture(), "image/png"))[1].data == picture()
+    url = site.add("/report", pdf(words("Total"), SCAN), "application/pdf")
+    text, image = open_page(f"{url}#page=2")
+    assert "Total" in text
+    assert image.name == f"{url}, page 2 of 2"
+    assert "Not searched: it has a scan or picture as its page 2." in find_on_page(url, "sum")
+
+
+def test_a_part_of_a_file_has_an_address(site):
+    book = xlsx({"S": [["Uppsala"]]})
+    url = site.add("/data", archive({"a b/c.xlsx": book}), "application/zip")
+    assert f"{url}#/a b/c.xlsx (" in open_page(url)
+    assert open_page(f"{url}#/a b/c.xlsx").endswith("Uppsala")
+    assert open_page(site.add("/c.xlsx", book, "application/zip")).endswith("Uppsala")

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Annotated, Literal
 
+from mcp import types
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context, Image
 from mcp.server.mcpserver.exceptions import ToolError
@@ -47,6 +48,17 @@ def log_in(context: Context) -> str:
 @server.tool()
 def picture() -> Image:
     return Image(data=b"not really", format="png")
+
+
+@server.tool()
+def echo(result: dict) -> types.CallToolResult:
+    return types.CallToolResult.model_validate(result)
+
+
+@server.tool()
+async def large(size: int, context: Context) -> str:
+    await context.report_progress(1)
+    return "x" * size
 
 
 @server.tool()

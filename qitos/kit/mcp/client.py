@@ -1,7 +1,6 @@
 """Calls to a server from any thread, over one connection that reconnects when it is lost."""
 
 import asyncio
-import json
 import os
 import threading
 from collections.abc import Awaitable, Callable
@@ -14,10 +13,13 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ToolError, UsageError
 from qitos.core.host import McpServer
+from qitos.core.limits import MIB
 from qitos.core.loop import BackgroundLoop
 from qitos.core.text import shorten
-from qitos.kit.mcp.connection import THREAD, McpConnection
+from qitos.kit.mcp.connection import MAX_EVENT_BYTES, THREAD, McpConnection
+from qitos.kit.mcp.results import shown_result
 from qitos.kit.mcp.settings import without_secrets
+from qitos.kit.tools.paging import Shown
 
 T = TypeVar("T")
 
@@ -60,17 +62,11 @@ class Server:
             if one.name in (wanted or names)
         ]
 
-    def call(self, tool: str, arguments: dict[str, Any], cancel: CancelToken) -> str:
+    def call(self, tool: str, arguments: dict[str, Any], cancel: CancelToken) -> Shown:
         if self._settings.tools and tool not in self._settings.tools:  # From a replayed list.
             raise ToolError(f"This host's settings do not allow the tool {tool!r}.")
         request = self._request(lambda client: client.call_tool(tool, arguments))
-        result = self._loop.run(request, cancel)
-        text: str = self._clean("\n".join(map(_as_text, result.content)))
-        if not text and result.structured_content is not None:
-            text = json.dumps(self._clean(result.structured_content), ensure_ascii=False)
-        if result.is_error:
-            raise ToolError(text or "The tool failed, and gave no reason.")
-        return text
+        return shown_result(self._loop.run(request, cancel), self._clean)
 
     def _clean(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -127,6 +123,9 @@ class Server:
             return f"went away during the call. {_MAY_HAVE_ACTED} The next call connects again."
         if (connection.refusal or 0) >= 429:
             return f"answered with HTTP status {connection.refusal}. {_MAY_HAVE_ACTED}"
+        if isinstance(error, MCPError) and error.code == types.CONNECTION_CLOSED:
+            most = f"{MAX_EVENT_BYTES // MIB} MiB"
+            return f"sent a reply that is broken, or larger than {most}. {_MAY_HAVE_ACTED}"
         if isinstance(error, MCPError):
             return f"refused the call: {shorten(self._clean(error.message), 2000)}"
         return f"sent a reply that cannot be used ({type(error).__name__}). {_MAY_HAVE_ACTED}"
@@ -148,12 +147,3 @@ async def _responds(client: Client) -> bool:
     except Exception:
         return False
     return True
-
-
-def _as_text(block: types.ContentBlock) -> str:
-    if isinstance(block, types.ResourceLink):
-        return f"[{block.name}]({block.uri})"
-    content = block.resource if isinstance(block, types.EmbeddedResource) else block
-    if isinstance(content, types.TextContent | types.TextResourceContents):
-        return content.text
-    return f"({content.mime_type or 'Binary'} content, which cannot be shown as text.)"

@@ -15,10 +15,13 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from qitos.core.host import McpServer
+from qitos.core.limits import MIB
 from qitos.kit.mcp import keeper
 from qitos.kit.mcp.settings import program_of
 
 THREAD = "qitos-mcp"
+MAX_EVENT_BYTES = 64 * MIB
+"""Room for the largest result, which many servers send twice: as text and as data."""
 _START_SECONDS = 30
 
 
@@ -111,7 +114,10 @@ class McpConnection:
             )
             await stack.enter_async_context(http)
             transport = streamable_http_client(
-                settings.url, http_client=http, keep_open_on_network_error=True
+                settings.url,
+                http_client=http,
+                max_sse_event_size=MAX_EVENT_BYTES,
+                keep_open_on_network_error=True,
             )
         else:
             kept = [keeper.__file__, str(os.getpid()), program_of(settings) or "", *settings.args]

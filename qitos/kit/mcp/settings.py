@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from qitos.core.errors import UsageError
 from qitos.core.host import McpServer
-from qitos.kit.tools.documents import missing_extra
+from qitos.kit.tools.documents.source import missing_extra
 
 _SHORTEST_SECRET = 8
 

@@ -2,16 +2,26 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 
 from qitos.core.errors import ToolError
 from qitos.core.text import shorten
 from qitos.core.tool import Tool, tool
 from qitos.engine.runtime import runtime
-from qitos.kit.tools.documents import BinaryFile, is_converted, read_document, suffix_of
-from qitos.kit.tools.paging import PageCache, PagedText, excerpts, first_matches
+from qitos.kit.tools.documents import (
+    has_parts,
+    is_converted,
+    leading_parts,
+    read_document,
+    suffix_of,
+)
+from qitos.kit.tools.documents.archive import Archive
+from qitos.kit.tools.documents.pictures import is_picture
+from qitos.kit.tools.documents.source import BinaryFile, Source
+from qitos.kit.tools.paging import PageCache, PagedText, Shown, excerpts, first_matches
 from qitos.kit.tools.searching import Finder, phrase_finder, regex_finder
 
 _MAX_FILES_LISTED_FLAT = 100
@@ -20,7 +30,7 @@ _cache = PageCache()
 
 
 @tool
-def list_files(folder: str = ".", page: int = 1) -> str:
+def list_files(folder: str = ".", page: int = 1) -> Shown:
     """List the files in a folder."""
     folder, paths = locate(folder)
     entries = runtime().files.entries()
@@ -41,34 +51,35 @@ def list_files(folder: str = ".", page: int = 1) -> str:
 @tool
 def read_file(
     path: str, page: int = 1, start_line: int | None = None, end_line: int | None = None
-) -> str:
-    """Read a text, CSV, PDF, DOCX or XLSX file: one page, or a range of numbered lines."""
+) -> Shown:
+    """Read a text, picture, PDF, DOCX, PPTX, XLSX or ZIP file: a page, or numbered lines."""
     path = posixpath.normpath(path)
-    paged = _read(existing_file(path))
+    file, part = _split(path)
+    paged = _read(existing_file(file), part)
     if start_line is None and end_line is None:
         return paged.page(page, path, "page={page}, or start_line={line}")
     return paged.lines(start_line or 1, None if end_line == -1 else end_line, path)
 
 
 @tool
-def search_files(text: str, path: str = ".", page: int = 1, regex: bool = False) -> str:
+def search_files(text: str, path: str = ".", page: int = 1, regex: bool = False) -> Shown:
     """Find text in a file, folder or glob, as path:line. Any case; a regex is case-sensitive."""
     find = regex_finder(text) if regex else phrase_finder(text)
-    entries = runtime().files.entries()
-    globbed = [name for name in entries if "*" in path and _globs(path, name)]
-    real, paths = ("", globbed) if globbed else locate(path)
     skipped: list[str] = []
 
     def matches() -> Iterator[str]:
-        # Skip links: their targets are searched under their own names.
-        for name in (name for name in paths if not entries[name].link):
+        for name, read in _to_search(posixpath.normpath(path), skipped):
             runtime().cancel.check()
+            is_asked_for = name == posixpath.normpath(path)
+            if is_picture(name) and not is_asked_for:
+                continue
             try:
-                paged = _read(name)
+                paged = read()
             except ToolError as error:
-                if name == real or not isinstance(error, BinaryFile):
+                if is_asked_for or not isinstance(error, BinaryFile):
                     skipped.append(f"Not searched: {error}")
             else:
+                skipped.extend(paged.unsearchable(name))
                 yield from _matches_in(name, paged, find)
 
     lines = first_matches(matches()) or ["No line contains it."]
@@ -104,6 +115,55 @@ def existing_file(path: str) -> str:
     return real
 
 
+def _split(path: str) -> tuple[str, str]:
+    """`a.zip/b/c` as `a.zip` and `b/c`. Any other path has no second part."""
+    for file in leading_parts(path):
+        if has_parts(suffix_of(file)) and runtime().files.has(file):
+            return file, path[len(file) + 1 :]
+    return path, ""
+
+
+def _to_search(path: str, skipped: list[str]) -> Iterator[tuple[str, Callable[[], PagedText]]]:
+    """The name of each file at `path`, also in archives, and how to read it."""
+    entries = runtime().files.entries()
+    globbed = [name for name in entries if "*" in path and _globs(path, name)]
+    file, part = _split(path)
+    # Skip links: their targets are searched under their own names.
+    for name in (name for name in globbed or locate(file)[1] if not entries[name].link):
+        if suffix_of(name) != ".zip":
+            yield (f"{name}/{part}" if part else name), partial(_read, name, part)
+            continue
+        try:
+            yield from _members(name, part, skipped)
+        except ToolError as error:
+            skipped.append(f"Not searched: {error}")
+
+
+def _members(
+    path: str, part: str, skipped: list[str]
+) -> Iterator[tuple[str, Callable[[], PagedText]]]:
+    source = Source(path, runtime().files.read(path), ".zip")
+    with source.reading():
+        archive = Archive(source)
+        names = [
+            name
+            for name in archive.members
+            if not part or part in leading_parts(name) or _globs(part, name)
+        ]
+        archive.refuse_bomb(names)
+
+    def read(name: str) -> PagedText:
+        return read_document(source.path_of(name), archive.read(name), suffix_of(name))
+
+    if part and not names:  # It is deeper inside, or not there.
+        yield source.path_of(part), partial(_read, path, part)
+    for name in names:
+        if suffix_of(name) == ".zip":
+            skipped.append(f"Not searched: {source.path_of(name)} is an archive in an archive.")
+        else:
+            yield source.path_of(name), partial(read, name)
+
+
 def _globs(pattern: str, name: str) -> bool:
     return fnmatchcase(name, posixpath.normpath(pattern).replace("**/", "*"))
 
@@ -116,7 +176,7 @@ def _matches_in(name: str, paged: PagedText, find: Finder) -> Iterator[str]:
         yield f"{name}{place}: {shown}"
 
 
-def _read(path: str) -> PagedText:
+def _read(path: str, part: str) -> PagedText:
     files, suffix = runtime().files, suffix_of(path)
-    key = (files.digest_of(path), suffix)
-    return _cache.get(key, lambda: read_document(path, files.read(path), suffix))
+    key = (files.digest_of(path), path, part)
+    return _cache.get(key, lambda: read_document(path, files.read(path), suffix, part=part))

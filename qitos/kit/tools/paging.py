@@ -2,11 +2,11 @@
 
 import re
 import threading
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, groupby, islice
 
 from qitos.core.errors import ToolError
 from qitos.core.messages import Image
@@ -30,17 +30,36 @@ def page_size() -> int:
 
 
 @dataclass(frozen=True)
+class Picture:
+    number: int
+    """Which of its file's own pages it is."""
+    draw: Callable[[], Image]
+    """Called only when it is shown, since a scan may have hundreds."""
+
+
+@dataclass(frozen=True)
 class Section:
     text: str
     header: str = ""
     """The start of `text`, to be repeated on each page that begins further down in it."""
+    picture: Picture | None = None
+    """Shown with the first line of `text`."""
 
 
 class PagedText:
-    def __init__(self, sections: Iterable[Section]) -> None:
+    def __init__(self, sections: Iterable[Section], file_size: int = 0) -> None:
         parts = list(sections)
         self.text = "".join(part.text for part in parts)
         self._sections = [(len(part.text), part.header) for part in parts]
+        starts = accumulate((len(part.text) for part in parts), initial=0)
+        self._pictures = {
+            start + part.text.startswith("\n"): part.picture
+            for start, part in zip(starts, parts, strict=False)
+            if part.picture
+        }
+        self._picture_starts = list(self._pictures)
+        self.size = len(self.text) + (file_size if self._pictures else 0)
+        """What it holds in memory. Pictures keep the file that they are drawn from."""
         self._layouts: dict[int, tuple[list[int], list[str]]] = {}
 
     @classmethod
@@ -64,16 +83,37 @@ class PagedText:
         return self._layouts[size]
 
     def _page_end(self, start: int, room: int) -> int:
-        limit = start + room
+        limit = min(start + room, self._pictures_end(start))
         if limit >= len(self.text):
             return len(self.text)
         line_end = self.text.rfind("\n", start, limit) + 1
         return line_end or self.text.rfind(" ", start, limit) + 1 or limit
 
+    def _pictures_end(self, start: int) -> int:
+        """Where a text from `start` on must end, so as not to have too many pictures."""
+        one_too_many = bisect_left(self._picture_starts, start) + MAX_IMAGES
+        return next(iter(self._picture_starts[one_too_many:]), len(self.text))
+
+    def _with_pictures(self, text: str, start: int, end: int) -> Shown:
+        images = [picture.draw() for at, picture in self._pictures.items() if start <= at < end]
+        return [text, *images] if images else text
+
+    def unsearchable(self, title: str) -> list[str]:
+        """What a search must say of the pictures, if there are any."""
+        numbers = enumerate(picture.number for picture in self._pictures.values())
+        runs = ([n for _, n in run] for _, run in groupby(numbers, lambda it: it[1] - it[0]))
+        pages = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+        if not pages:
+            return []
+        return [
+            f"Not searched: {title} has a scan or picture as its page{'s' * (not pages.isdigit())} "
+            f"{shorten(pages, 200)}. Look from page={self.page_at(self._picture_starts[0])} on."
+        ]
+
     def page_at(self, offset: int) -> int:
         return bisect_right(self._layout()[0], offset)
 
-    def page(self, number: int, title: str, turn: str = "page={page}") -> str:
+    def page(self, number: int, title: str, turn: str = "page={page}") -> Shown:
         """`turn` says how to ask for what follows, by its `page` or by its first `line`."""
         starts, headers = self._layout()
         count = len(starts)
@@ -84,9 +124,10 @@ class PagedText:
         if end:
             line = self.text.count("\n", 0, end) + 1
             body += f"\n[More with {turn.format(page=number + 1, line=line)}.]"
-        return f"{title}, page {number} of {count}\n{headers[number - 1]}{body}"
+        text = f"{title}, page {number} of {count}\n{headers[number - 1]}{body}"
+        return self._with_pictures(text, starts[number - 1], end or len(self.text))
 
-    def lines(self, first: int, last: int | None, title: str) -> str:
+    def lines(self, first: int, last: int | None, title: str) -> Shown:
         """As many of these lines as fit a page, numbered as by `grep -n`."""
         lines = self.text.removesuffix("\n").split("\n")
         if not 1 <= first <= len(lines):
@@ -95,18 +136,22 @@ class PagedText:
             raise ToolError(f"end_line is before line {first}. Leave it out to read to the end.")
         wanted, room = lines[first - 1 : last], page_size()
         shown: list[str] = []
+        start = reached = sum(map(len, lines[: first - 1])) + first - 1
+        limit = self._pictures_end(start)
         for number, line in enumerate(wanted, first):
-            if len(line) > room and not shown:
-                page = self.page_at(sum(map(len, lines[: first - 1])) + first - 1)
-                line = f"{line[:room]}\n[This line is cut. Read all of it from page={page} on.]"
-            elif len(line) > room:
+            if shown and (len(line) > room or reached >= limit):
                 break
+            reached += len(line) + 1
+            if len(line) > room:
+                page = self.page_at(start)
+                line = f"{line[:room]}\n[This line is cut. Read all of it from page={page} on.]"
             shown.append(f"{number}\t{line}")
             room -= len(shown[-1]) + 1
         end = first + len(shown) - 1
         if len(shown) < len(wanted):
             shown.append(f"[More with start_line={end + 1}.]")
-        return "\n".join([f"{title}, lines {first}-{end} of {len(lines)}", *shown])
+        text = "\n".join([f"{title}, lines {first}-{end} of {len(lines)}", *shown])
+        return self._with_pictures(text, start, reached)
 
     def find(self, wanted: re.Pattern[str]) -> Iterator[str]:
         """Each matching line, after its page's number."""
@@ -148,7 +193,7 @@ def within_a_page(lines: Iterable[str], remedy: str) -> str:
 class PageCache:
     """The texts read last, so that turning a page does not convert a document again."""
 
-    def __init__(self, max_characters: int = 32_000_000, max_texts: int = 256) -> None:
+    def __init__(self, max_characters: int = 64_000_000, max_texts: int = 256) -> None:
         self._max_characters = max_characters
         self._max_texts = max_texts
         self._texts: OrderedDict[Hashable, PagedText] = OrderedDict()
@@ -163,7 +208,7 @@ class PageCache:
         paged = read()
         with self._lock:
             if self._texts.setdefault(key, paged) is paged:
-                self._characters += len(paged.text)
+                self._characters += paged.size
             while self._characters > self._max_characters or len(self._texts) > self._max_texts:
-                self._characters -= len(self._texts.popitem(last=False)[1].text)
+                self._characters -= self._texts.popitem(last=False)[1].size
         return paged

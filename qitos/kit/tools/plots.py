@@ -1,15 +1,13 @@
 """Shows a model the pictures that its code drew."""
 
 import re
-from contextlib import suppress
 
-from qitos.core.errors import ToolError
 from qitos.core.messages import Image
 from qitos.core.text import counted
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit.sandbox.output import with_note
-from qitos.kit.tools.documents.pictures import is_picture, require_viewable
+from qitos.kit.tools.documents.pictures import is_picture, is_viewable
 from qitos.kit.tools.paging import MAX_IMAGES, Shown
 
 _MAX_NAMED = 10
@@ -29,8 +27,7 @@ def with_plots(output: str, code: str, before: Workspace) -> Shown:
     paths = sorted({*paths} - files.litter_since(before))
     images: dict[str, Image] = {}
     for path in paths[:MAX_IMAGES] if len(paths) <= _MAX_DRAWN else ():
-        with suppress(ToolError):
-            require_viewable(path, files.read(path))
+        if is_viewable(files.read(path)):
             images[path] = Image(files.digest_of(path), path)
     if rest := [path for path in paths if path not in images]:
         names = ", ".join(rest[:_MAX_NAMED]) + ", ..." * (len(rest) > _MAX_NAMED)

@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 
 from qitos.core.errors import ToolError
 from qitos.core.limits import MIB
-from qitos.kit.tools.documents import missing_extra
+from qitos.kit.tools.documents.source import missing_extra
 from qitos.kit.tools.paging import page_size
 
 MAX_HTML_CHARACTERS = 5 * MIB

@@ -87,6 +87,13 @@ def _results(provider: str, response: WebResponse, key: str) -> list[str]:
         reply = json.loads(response.body)
         # Brave leaves `web` out when nothing is found.
         found = reply.get("web", {}).get("results", []) if provider == "brave" else reply["results"]
+        # SearXNG answers 200 even then, and does not say whether any other engine was asked.
+        if not found and (failed := reply.get("unresponsive_engines")):
+            causes = plain(", ".join(f"{engine} ({cause})" for engine, cause, *_ in failed))
+            raise ToolError(
+                f"Search is down: these engines did not answer: {causes}. There may well be "
+                "results. Try again later, or open a page by its address."
+            )
         return [
             f"{rank}. [{plain(result.get('title'))}]({_without(key, result['url'])})\n"
             f"   {plain(result.get('content') or result.get('description'))}"

@@ -9,10 +9,12 @@ from qitos.core.errors import ToolError
 from qitos.core.host import WebSettings
 from qitos.core.tool import Tool, tool
 from qitos.engine.runtime import runtime
-from qitos.kit.tools.documents import markdown_sections, read_document, suffix_of
+from qitos.kit.tools.documents import has_parts, read_document, suffix_of
+from qitos.kit.tools.documents.tables import markdown_sections
 from qitos.kit.tools.paging import (
     PageCache,
     PagedText,
+    Shown,
     first_matches,
     page_size,
     phrase,
@@ -32,14 +34,18 @@ _SUFFIXES = {
     "application/pdf": ".pdf",
     f"{_OFFICE}.wordprocessingml.document": ".docx",
     f"{_OFFICE}.spreadsheetml.sheet": ".xlsx",
+    f"{_OFFICE}.presentationml.presentation": ".pptx",
+    "application/zip": ".zip",
+    "application/x-zip-compressed": ".zip",
+    **{f"image/{kind}": f".{kind}" for kind in ("png", "jpeg", "gif", "webp", "bmp", "tiff")},
 }
 _HAS_SCHEME = re.compile(r"[a-z][a-z\d+.-]*:(?!\d+(?:/|$))", re.I)
 _cache = PageCache()
 
 
 @tool
-def open_page(url: str, page: int = 1) -> str:
-    """Read a web page or an online document."""
+def open_page(url: str, page: int = 1) -> Shown:
+    """Read a web page, or an online document or picture."""
     address, paged = fetch_text(url)
     return paged.page(page, address)
 
@@ -67,7 +73,9 @@ def web_tools(settings: WebSettings) -> list[Tool]:
 
 def matching_lines(address: str, paged: PagedText, wanted: re.Pattern[str]) -> str:
     lines = first_matches(paged.find(wanted)) or ["No line contains it."]
-    return within_a_page([address, *lines], "Look for something more specific.")
+    return within_a_page(
+        [address, *paged.unsearchable("it"), *lines], "Look for something more specific."
+    )
 
 
 def typed_url(text: str) -> URL:
@@ -84,15 +92,24 @@ def fetch_text(url: str) -> tuple[str, PagedText]:
     address = str(response.url)
     if response.status >= 300:
         raise ToolError(f"{address} answered with HTTP status {response.status}.")
+    suffix, part = _format_of(response), ""
+    if has_parts(suffix) and request.url.fragment.startswith("/"):  # As in `a.zip#/b.csv`.
+        part = request.url.fragment.strip("/")
     key = (address, response.content_type, response.charset, hashlib.sha256(response.body).digest())
-    return address, _cache.get((key, page_size()), lambda: _read(response))
+    paged = _cache.get((key, part, page_size()), lambda: _read(response, suffix, part))
+    return (f"{response.url.with_fragment(None)}#/{part}" if part else address), paged
 
 
-def _read(response: WebResponse) -> PagedText:
-    address = str(response.url)
-    suffix = _SUFFIXES.get(response.content_type) or suffix_of(response.url.path)
+def _format_of(response: WebResponse) -> str:
+    stated, named = _SUFFIXES.get(response.content_type), suffix_of(response.url.path)
+    # Some servers call an Office file a ZIP, which it also is.
+    return named if not stated or (stated == ".zip" and has_parts(named)) else stated
+
+
+def _read(response: WebResponse, suffix: str, part: str) -> PagedText:
+    address = str(response.url.with_fragment(None))
     if suffix != ".html" or response.content_type == "text/plain":
-        return read_document(address, response.body, suffix, response.charset)
+        return read_document(address, response.body, suffix, response.charset, part)
     html = PlainText(response.body, response.charset or _meta_charset(response.body)).text
     return PagedText(markdown_sections(readable_text(html, address)))
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from qitos.core.errors import UsageError
 from qitos.core.host import WebSettings
-from qitos.kit.tools.documents import missing_extra
+from qitos.kit.tools.documents.source import missing_extra
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 

@@ -19,6 +19,9 @@ from qitos.kit.web.browser.proxy import Proxy
 
 _VIEW = Path(__file__).with_name("view.js").read_text()
 _FIND = "number => window[Symbol.for('qitos')]?.elements.get(number)?.deref()"
+_SCROLL = "screens => scrollBy({top: screens * innerHeight, behavior: 'instant'})"
+_POSITION = """`Shown: pixels ${Math.round(scrollY)} to ${Math.round(scrollY) + innerHeight} \
+of ${document.documentElement.scrollHeight}, from the top.`"""
 _QUIET_SECONDS = 0.25
 _SETTLE_SECONDS = 5
 _ELEMENT_SECONDS = 5
@@ -50,6 +53,7 @@ class View:
     notes: list[str] = field(default_factory=list)
     document: str | None = None
     """The address of a file that the browser was led to, and does not show."""
+    picture: bytes = b""
 
 
 async def _discard(page: Page) -> None:
@@ -205,7 +209,10 @@ class Tab:
             if frame.url and not frame.url.startswith("chrome-"):
                 with suppress(Error, TimeoutError, ToolError):  # Skip a broken frame.
                     parts.append(await asyncio.wait_for(self._inner_text(frame), _FRAME_SECONDS))
-        document = page.url if main.type == "application/pdf" else None
+        is_file = main.type == "application/pdf" or (
+            main.type.startswith("image/") and main.type != "image/svg+xml"
+        )
+        document = page.url if is_file else None
         return View(page.url, "\n".join(filter(None, parts)), document=document)
 
     async def _inner_text(self, frame: Frame) -> str:
@@ -237,6 +244,19 @@ class Tab:
                 ) from None
 
         return await self.act(on_element)
+
+    async def screenshot(self, scroll: float) -> View:
+        """Scroll by so many heights of the window, and take its picture once it has settled."""
+        view = await self.act(lambda page: page.evaluate(_SCROLL, scroll))
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                view.notes.append(shorten(str(await self._page().evaluate(_POSITION)), 100))
+                view.picture = await self._page().screenshot(timeout=0)
+        except TimeoutError:
+            raise ToolError("The page is too busy for a screenshot. Try read_page.") from None
+        except Error as error:
+            raise ToolError(brief(error)) from None
+        return view
 
     async def back(self) -> View:
         async def go(page: Page) -> None:

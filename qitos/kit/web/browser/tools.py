@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ToolError
 from qitos.core.host import WebSettings
-from qitos.core.text import shorten
+from qitos.core.messages import Image
+from qitos.core.text import as_text, shorten
 from qitos.core.tool import Tool, tool
-from qitos.kit.tools.documents import markdown_sections
-from qitos.kit.tools.paging import PagedText, phrase, within_a_page
+from qitos.kit.tools.documents.tables import markdown_sections
+from qitos.kit.tools.paging import PagedText, Shown, phrase, within_a_page
 from qitos.kit.web.addresses import refusal
 from qitos.kit.web.browser.settings import find_chromium
 from qitos.kit.web.tools import fetch_text, matching_lines, typed_url, web_search
@@ -41,7 +42,7 @@ class Browsing:
 
     def tools(self) -> list[Tool]:
         own = [self.open_page, self.click, self.fill, self.select, self.go_back]
-        own += [self.read_page, self.find_on_page]
+        own += [self.read_page, self.find_on_page, self.screenshot]
         return [*own, web_search] if self._settings.search else own
 
     def close(self) -> None:
@@ -84,8 +85,8 @@ class Browsing:
         return within_a_page(lines, "read_page() shows all of it.")
 
     @tool
-    def open_page(self, url: str) -> str:
-        """Go to a web page or an online document."""
+    def open_page(self, url: str) -> Shown:
+        """Go to a web page, or an online document or picture."""
         address = typed_url(url)
         if reason := refusal(address.scheme, address.raw_host or "", self._settings.allow):
             raise ToolError(reason)
@@ -138,7 +139,7 @@ class Browsing:
         return _shown(self._run(lambda tab: tab.back()), 1)
 
     @tool
-    def read_page(self, page: int = 1) -> str:
+    def read_page(self, page: int = 1) -> Shown:
         """Read the open web page as it is now. A long one has further pages."""
         if self._document:
             return self._document[1].page(page, self._document[0], _TURN)
@@ -152,6 +153,15 @@ class Browsing:
             return matching_lines(*self._document, wanted)
         view = self._look()
         return matching_lines(view.url, _paged(view), wanted)
+
+    @tool
+    def screenshot(self, scroll: float = 0) -> Shown:
+        """See the window as an image. scroll=1 first moves a screen down, and -1 up."""
+        if self._document:
+            raise ToolError("A file is open, not a web page. read_page shows it.")
+        view = self._run(lambda tab: tab.screenshot(scroll))
+        text = "\n".join([shorten(view.url, 300), *view.notes])
+        return [text, Image.of(view.picture, "screenshot")]
 
     def _look(self, scroll: bool = False) -> "View":
         """Some pages load more only when they are scrolled."""
@@ -168,4 +178,5 @@ def _paged(view: "View") -> PagedText:
 
 
 def _shown(view: "View", page: int) -> str:
-    return "\n".join([*view.notes, _paged(view).page(page, shorten(view.url, 300), _TURN)])
+    text = as_text(_paged(view).page(page, shorten(view.url, 300), _TURN))
+    return "\n".join([*view.notes, text])
