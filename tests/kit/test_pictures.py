@@ -75,7 +75,13 @@ def test_a_long_scan_comes_a_few_pages_at_a_time():
 
 
 @pytest.mark.parametrize(
-    "figure", [b"q 200 0 0 200 200 300 cm /I Do Q ", b"1 0 0 rg 280 300 40 200 re f 0 g "]
+    "figure",
+    [
+        b"q 200 0 0 200 200 300 cm /I Do Q ",
+        b"1 0 0 rg 280 300 40 200 re f 0 g ",
+        b"1 0 0 rg 280 300 40 200 re f 330 300 40 90 re f 0 g "
+        b"BT /F 9 Tf 290 310 Td (8) Tj 50 0 Td (3) Tj ET ",
+    ],
 )
 def test_a_figure_is_named_and_can_be_seen(figure):
     data = pdf(words("First"), figure + words("Sales rose."))

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from mcp import types
-from mcp.server import MCPServer
+from mcp.server import MCPServer, _streamable_http_modern
 from mcp.server.mcpserver import Context, Image
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel, Field
 
 server = MCPServer("shop", log_level="ERROR")
+_streamable_http_modern._SSE_PING_INTERVAL = 0.2  # A slower reply is streamed. By default, 15 s.
 
 
 class Line(BaseModel):
@@ -56,8 +57,8 @@ def echo(result: dict) -> types.CallToolResult:
 
 
 @server.tool()
-async def large(size: int, context: Context) -> str:
-    await context.report_progress(1)
+async def large(size: int) -> str:
+    await asyncio.sleep(0.5)  # Long enough for the reply to come by SSE.
     return "x" * size
 
 

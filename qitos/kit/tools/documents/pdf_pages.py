@@ -26,6 +26,7 @@ def survey(page: Any) -> Page:
 
     area = page.get_width() * page.get_height()
     pictures = drawings = 0.0
+    labelled: set[tuple[int, int, int, int]] = set()
     is_blank = not raw.FPDFPage_GetAnnotCount(page)
     with closing(page.get_textpage()) as letters:
         text = letters.get_text_bounded().replace("\r\n", "\n").strip()
@@ -35,13 +36,22 @@ def survey(page: Any) -> Page:
             if thing.type == raw.FPDF_PAGEOBJ_IMAGE:
                 pictures += width * height / area
             elif drawings < _DRAWING_SHARE and min(width, height) > _RULE_WIDTH:
-                # A rectangle round text is a table's cell, or a background.
+                # A rectangle round text is a table's cell, a background, or a bar with a label.
                 is_rectangle = 0 <= raw.FPDFPath_CountSegments(thing) <= _RECTANGLE_SEGMENTS
-                if not (is_rectangle and letters.get_text_bounded(*box).strip()):
+                if is_rectangle and letters.get_text_bounded(*box).strip():
+                    labelled.add((round(box[0]), round(box[1]), round(width), round(height)))
+                else:
                     drawings += width * height / area
     only_stamped = pictures >= _SCAN_SHARE and len(text) < _STAMP_CHARACTERS * min(pictures, 1)
-    has_figure = pictures >= _PICTURE_SHARE or drawings >= _DRAWING_SHARE
+    has_figure = pictures >= _PICTURE_SHARE or drawings >= _DRAWING_SHARE or _has_bars(labelled)
     return Page(text, only_stamped if text else not is_blank, has_figure)
+
+
+def _has_bars(boxes: set[tuple[int, int, int, int]]) -> bool:
+    """Bars stand on one line and are equally thick, but unlike cells they differ in length."""
+    upright = {(bottom, width, height) for _, bottom, width, height in boxes}
+    lying = {(left, height, width) for left, _, width, height in boxes}
+    return any(len({bar[:2] for bar in bars}) < len(bars) for bars in (upright, lying))
 
 
 def _drawn(page: Any, form: Any, to_page: Any) -> Iterator[tuple[Any, tuple[float, ...]]]:
