@@ -1,12 +1,13 @@
 """What the engine asks of a model, and what it gets back."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ModelError, QitosError, UsageError
@@ -15,6 +16,14 @@ from qitos.core.messages import Message as Message
 from qitos.core.usage import Usage, estimate_tokens
 
 OPENAI_URL = "https://api.openai.com/v1"
+ANTHROPIC_HOST = "api.anthropic.com"
+
+Api = Literal["chat", "responses", "anthropic"]
+API_PATHS: dict[Api, str] = {
+    "chat": "/chat/completions",
+    "responses": "/responses",
+    "anthropic": "/messages",
+}
 
 
 class Price(BaseModel):
@@ -44,7 +53,12 @@ class ModelSpec(BaseModel):
 
     model: str = Field(min_length=1)
     base_url: str = OPENAI_URL
+    api: Api | None = None
+    """By default it follows from the URL."""
     temperature: float | None = Field(default=None, ge=0)
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
     max_tokens: int | None = Field(default=None, gt=0)
     timeout: float = Field(default=600, gt=0)
     """Seconds for one whole request."""
@@ -54,6 +68,8 @@ class ModelSpec(BaseModel):
     stream: bool = False
     native_tools: bool | Literal["auto"] = "auto"
     """`auto` uses the API's tool calls, and steps down to text if the server refuses them."""
+    vision: bool | Literal["auto"] = "auto"
+    """`auto` sends images, and only their names if the model refuses them."""
     extra_body: dict[str, Any] = {}
     header_names: tuple[str, ...] = ()
     """Extra headers that the endpoint needs. Their values are credentials, and stay local."""
@@ -66,15 +82,39 @@ class ModelSpec(BaseModel):
     code: str | None = Field(default=None, pattern=r"^[\w.]+:\w+$")
     """A user's `Model` or subclass that makes the calls, as `module:name`."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _split_off_the_api(cls, fields: Any) -> Any:
+        """A URL may be typed with the ending of its API, and Anthropic's without its /v1."""
+        if not (isinstance(fields, dict) and isinstance(fields.get("base_url"), str)):
+            return fields
+        url, mark, query = fields["base_url"].strip().partition("?")
+        url, api = url.rstrip("/"), fields.get("api")
+        for named, ending in API_PATHS.items():
+            if url.endswith(ending) and not url.endswith(f"/{ending}"):
+                url, api = url.removesuffix(ending), api or named
+        if api == "anthropic" or url == f"https://{ANTHROPIC_HOST}":
+            url = f"{url.removesuffix('/v1')}/v1"
+        elif not query and re.fullmatch(r"https://[\w-]+\.openai\.azure\.com", url):
+            url += "/openai/v1"
+        return fields | {"base_url": url + mark + query} | ({"api": api} if api else {})
+
     @field_validator("base_url")
     @classmethod
     def _plain_http_url(cls, url: str) -> str:
-        parts = urlsplit(url.strip())
+        parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("must be an http(s) URL, such as http://localhost:11434/v1")
-        if parts.username or parts.password or parts.query:
-            raise ValueError("must hold no password or query; use api_key or extra_headers")
-        return parts.geturl().rstrip("/").removesuffix("/chat/completions")
+        public = re.fullmatch(r"(api-version=[\w.-]{1,30})?", parts.query)
+        if parts.username or parts.password or not public:
+            raise ValueError(
+                "must hold no password, and no query but api-version; use api_key or extra_headers"
+            )
+        return parts.geturl()
+
+    def url_of(self, path: str) -> str:
+        url, mark, query = self.base_url.partition("?")
+        return url + path + mark + query
 
 
 @dataclass(frozen=True)

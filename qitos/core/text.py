@@ -6,15 +6,30 @@ from typing import Any
 
 from qitos.core.messages import Image, images_in
 
-_LEADING_THOUGHTS = re.compile(
-    r"\A\s*<think>.*?(</think>|\Z)|\A(?:(?!<think>).)*?^</think>", re.S | re.M
-)
+_OPENED_THOUGHTS = re.compile(r"\s*<think>.*?(</think>|\Z)", re.S)
+_FENCE = re.compile(r"^\s*```", re.M)
+_QUOTES = re.compile(r"""`[^`]*`|"[^"]*"|(?<=\w)'(?=\w)|(?<=s)'(?=\s)|'[^']*'""")
 _ANSWER_LABEL = re.compile(r"\A[*_#\s]*final answer(?:[*_]{2}:|:[*_]{2}(?=\s)|:)\s*", re.I)
 
 
+def thoughts_end(text: str) -> int:
+    """Where a leading `<think>` block ends, or 0. Some chat templates open it inside the prompt."""
+    if "think>" not in text:
+        return 0
+    if opened := _OPENED_THOUGHTS.match(text):
+        return opened.end()
+    before, tag, after = text.partition("</think>")
+    if not tag or "<think>" in before:
+        return 0
+    # An answer may quote the tag: in a block of code, in quotes, or as a word of a sentence.
+    line = before.rpartition("\n")[2]
+    fenced = len(_FENCE.findall(before)) % 2 and "```" in after
+    quoted = re.search(r"""[`"']|\w $""", _QUOTES.sub("_", line))
+    return 0 if fenced or quoted or (line and not after.strip()) else len(before + tag)
+
+
 def without_thinking(text: str) -> str:
-    """Drop a leading `<think>` block. Some chat templates open it inside the prompt."""
-    return (_LEADING_THOUGHTS.sub("", text, count=1) if "think>" in text else text).strip()
+    return text[thoughts_end(text) :].strip()
 
 
 def plain_answer(text: str) -> str:

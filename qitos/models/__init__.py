@@ -1,4 +1,4 @@
-"""The client for OpenAI-compatible endpoints."""
+"""The client for models' endpoints."""
 
 from qitos.models.credentials import Credentials
 from qitos.models.faults import WrongAddress

@@ -4,18 +4,27 @@ import json
 import string
 import uuid
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from qitos.core.errors import ContextOverflow, UsageError
+from qitos.core.errors import ContextOverflow, ModelError, UsageError
+from qitos.core.messages import Reasoning
 from qitos.core.model import CallControl, ModelRequest, ModelSpec, Reply
-from qitos.models.completion import Completion, read_completion
-from qitos.models.context_window import Prompt
+from qitos.core.usage import Usage
+from qitos.models.apis import CODECS
+from qitos.models.apis.codec import Decoded
+from qitos.models.body import as_object
+from qitos.models.completion import Completion, billed, cut_at_stop, read_completion
 from qitos.models.credentials import Credentials
-from qitos.models.dialect import dialect_of, temperature_of
+from qitos.models.dialect import Dialect, learned_about
+from qitos.models.encoding import Encoded, encode
 from qitos.models.endpoint import Endpoint
-from qitos.models.faults import Fault, Kind
+from qitos.models.faults import EndpointResponse, Fault, Kind, classify
 from qitos.models.gate import LocalGate
+from qitos.models.reasoning import bound_to
+from qitos.models.refusals import FOR_ONE_CALL, lessons_in, refusing
+from qitos.models.relay import Relay
 from qitos.models.retry import Retries
 
 _HEADER_SAFE = string.punctuation.replace("%", "")
@@ -27,7 +36,7 @@ def _header_value(text: str) -> str:
     return quote(text, _HEADER_SAFE, errors="replace")[:_HEADER_CHARACTERS]
 
 
-def _encode(body: dict[str, Any]) -> bytes:
+def _as_bytes(body: dict[str, Any]) -> bytes:
     try:
         return _write_json(body).encode(errors="replace")
     except (TypeError, ValueError) as error:
@@ -42,98 +51,119 @@ class Call:
         self._credentials = credentials
         self._request = request
         self._control = control
-        self._endpoint = Endpoint(spec.base_url, credentials)
+        self._endpoint = Endpoint(spec, credentials)
         self._gate = control.gate or LocalGate(spec)
-        self._dialect = dialect_of(spec)
-        self._retries = Retries(spec.retry_for, control.bulk)
+        self._learned = learned_about(spec)
+        self._dialect = self._learned.dialect
+        self._window = self._learned.window(spec)
+        self._retries = Retries(spec.retry_for, control.bulk, self._endpoint)
+        self._relay = Relay(control.listener)
+        self._billed: list[Usage] = []
+        """Of every request, also those whose reply is of no use."""
         self._headers = {
             "x-client-request-id": _header_value(request.request_id or uuid.uuid4().hex),
             "x-qitos-role": _header_value(request.role),
         }
 
     def run(self) -> Reply:
-        spec, request, dialect = self._spec, self._request, self._dialect
-        window, overflow = dialect.window(spec), None
+        overflow: ModelError | None = None
         while True:
-            whole = Prompt.of(dialect.messages(request), request.tools, spec.max_tokens)
-            prompt = window.fit(whole)
-            if prompt is None:
-                raise overflow or ContextOverflow(
-                    f"A prompt of about {whole.tokens} tokens cannot be cut to fit a window of "
-                    f"{window.size}. Raise context_window, or use a model with a larger window."
-                )
-            body = dialect.body(spec, request, prompt)
-            outcome, delay = self._attempt(body, prompt)
+            try:
+                sent = self._encode(self._dialect)
+            except ContextOverflow as error:
+                raise overflow or error from None
+            outcome, delay = self._attempt(sent)
             if isinstance(outcome, Completion):
                 if overflow:
-                    dialect.remember(window)
-                return self._finish(outcome, body, whole, prompt)
+                    self._learned.remember(self._window)
+                return self._finish(outcome, sent)
 
+            self._relay.restart()
             if outcome.kind is Kind.OVERFLOW:
-                window = window.after_overflow(prompt, outcome)
-                overflow = outcome.error(spec, self._credentials)
+                self._window = self._window.after_overflow(sent.prompt, outcome)
+                overflow = outcome.error(self._spec, self._credentials)
                 self._report_retry(outcome, "Making the request smaller.")
-            elif dialect.learn(body, outcome, spec):
+            elif self._adapt(sent, outcome):
                 self._report_retry(outcome, "Adapting the request.")
-            elif delay is None:
-                raise outcome.error(spec, self._credentials)
+            elif delay is None or not self._retries.may_pass(outcome):
+                raise outcome.error(self._spec, self._credentials)
             else:
                 self._report_retry(outcome, f"Trying again in {delay:.1f} s.")
                 self._control.cancel.sleep(delay)
 
-    def _attempt(
-        self, body: dict[str, Any], prompt: Prompt
-    ) -> tuple[Completion | Fault, float | None]:
+    def _encode(self, dialect: Dialect) -> Encoded:
+        return encode(self._spec, self._request, self._control, dialect, self._window)
+
+    def _adapt(self, sent: Encoded, fault: Fault) -> bool:
+        """Take the first lesson of `fault` that changes the request. False if none does."""
+        for lesson in lessons_in(fault):
+            dialect = self._dialect | lesson
+            if dialect != self._dialect and self._encode(dialect).body != sent.body:
+                self._dialect = dialect
+                if lesson.refused.isdisjoint(FOR_ONE_CALL):
+                    self._learned.dialect |= lesson
+                return True
+        return False
+
+    def _attempt(self, sent: Encoded) -> tuple[Completion | Fault, float | None]:
         """Send one request through the gate. A fault worth retrying comes with its delay."""
-        spec, cancel = self._spec, self._control.cancel
-        content = _encode(body)
-        announced, used, back_off = prompt.tokens + (prompt.max_tokens or 0), 0, None
+        cancel, content, earlier = self._control.cancel, _as_bytes(sent.body), len(self._billed)
+        # Our own generous max_tokens for Anthropic says nothing of what a reply will take.
+        for_reply = self._spec.max_tokens and sent.prompt.max_tokens
+        announced, back_off = sent.prompt.tokens + (for_reply or 0), None
         ticket = self._gate.acquire(announced, cancel)
         try:
             cancel.check()
             self._control.before_send()
-            got = self._endpoint.send(
-                "chat/completions", spec.timeout, content, self._headers, cancel
-            )
-            outcome = (
-                got if isinstance(got, Fault) else read_completion(got, prompt.tokens, spec.price)
-            )
+            open_stream = partial(CODECS[sent.api].stream, self._relay.write)
+            got = self._endpoint.post(sent.api, content, self._headers, cancel, open_stream)
+            outcome = got if isinstance(got, Fault) else self._read(got, sent)
             if isinstance(outcome, Completion):
-                used = outcome.reply.usage.tokens
+                self._retries.succeeded()
                 return outcome, None
             if self._retries.asks_too_much(outcome):
                 return replace(outcome, kind=Kind.LONG_WAIT), None
-            delay = self._retries.delay_after(outcome, self._endpoint.seen)
+            delay = self._retries.delay_after(outcome)
             if outcome.kind is Kind.THROTTLED:
                 back_off = outcome.retry_after or delay or 0
             return outcome, delay
         finally:
+            used = sum(usage.tokens for usage in self._billed[earlier:])
             self._gate.release(ticket, used - announced, back_off)
+
+    def _read(self, response: EndpointResponse, sent: Encoded) -> Completion | Fault:
+        decoded = CODECS[sent.api].decode(as_object(response.body))
+        if response.status >= 300 or decoded.failed:
+            fault, request = classify(response), sent.request
+            if not (fault.kind is Kind.GARBLED and (request.tools or request.schema)):
+                if decoded.usage.tokens:
+                    self._billed.append(billed(decoded, self._spec, sent.prompt.tokens))
+                return fault
+            decoded = Decoded(decoded.usage, fault.generated, garbled=True)
+        self._billed.append(usage := billed(decoded, self._spec, sent.prompt.tokens))
+        return read_completion(decoded, usage, sent.prompt, sent.body)
 
     def _report_retry(self, fault: Fault, next_step: str) -> None:
         self._control.report(
             "retry", f"{fault.describe(self._spec, self._credentials)} {next_step}"
         )
 
-    def _finish(
-        self, completion: Completion, body: dict[str, Any], whole: Prompt, sent: Prompt
-    ) -> Reply:
-        """Report each way in which the call differs from the one that was asked for."""
-        model, warnings, reply = self._spec.model, list(completion.warnings), completion.reply
-        temperature = temperature_of(self._spec, self._request)
-        if temperature is not None and "temperature" not in body:
-            warnings.append(f"{model} refuses temperature {temperature:g}, and used its own.")
-        if sent.shortened:
+    def _finish(self, completion: Completion, sent: Encoded) -> Reply:
+        reply, prompt = cut_at_stop(completion.reply, sent.request.stop), sent.prompt
+        warnings = completion.warnings + sent.warnings
+        if reply.truncated and prompt.squeezed:
             warnings.append(
-                f"Prompts of {self._request.role} no longer fit the context window of {model}, "
-                "so they are compacted. Old tool output goes first, and then old turns."
+                f"The context window left only {prompt.max_tokens} tokens for the reply."
             )
-        if reply.truncated and sent.max_tokens != whole.max_tokens:
-            warnings.append(f"The context window left only {sent.max_tokens} tokens for the reply.")
         for warning in warnings:
             self._control.report("warning", warning)
-        if "stop" not in body:  # The model refuses stop sequences, so we apply them.
-            for stop in self._request.stop:
-                if stop and stop in reply.text:
-                    reply = replace(reply, text=reply.text.partition(stop)[0], truncated=False)
+        if "</think>" in reply.text and "<think>" not in reply.text:
+            # Its template opens the thoughts, so a reply cut inside them would look like an answer.
+            self._learned.dialect |= refusing("stop")
+        if completion.state:
+            state = bound_to(completion.state, prompt.messages, sent.request.tools or [])
+            reply = replace(reply, reasoning=Reasoning(sent.origin, state))
+        if len(self._billed) > 1:
+            reply = replace(reply, usage=sum(self._billed, Usage()))
+        self._relay.finish(reply.text)
         return reply

@@ -16,6 +16,7 @@ _SHORTEST_CUT = 200
 """Characters. A message cut shorter than this no longer says what it was about."""
 _GAP_NOTE = "\n\n[Some earlier turns are left out here, to fit the context window.]"
 _OUTPUT_NOTE = "[This output is left out, to fit the context window. Call again if you need it.]"
+_IMAGE_NOTE = "\n{} is left out, to fit the context window."
 _OBSERVATION = "Observation: "
 
 
@@ -26,6 +27,12 @@ class Prompt:
     """Our estimate, tool definitions included."""
     max_tokens: int | None
     shortened: bool = False
+    squeezed: bool = False
+    """Whether `max_tokens` is less than was asked for."""
+
+    @property
+    def text_tokens(self) -> int:
+        return self.tokens - _image_tokens(self.messages)
 
     @staticmethod
     def of(messages: list[Message], tools: object, max_tokens: int | None) -> "Prompt":
@@ -48,7 +55,7 @@ class ContextWindow:
         messages, tokens = prompt.messages, prompt.tokens
         if tokens > room:
             fixed = tokens - _tokens(messages)
-            for make_smaller in (_drop_old_output, _drop_middle, _cut_longest):
+            for make_smaller in (_drop_old_output, _drop_middle, _drop_images, _cut_longest):
                 if _tokens(messages) > room - fixed:
                     messages = make_smaller(messages, room - fixed)
             tokens = _tokens(messages) + fixed
@@ -57,7 +64,9 @@ class ContextWindow:
         # vLLM refuses a request whose prompt and max_tokens together pass the window.
         left = max(int(self.size - tokens * self.density), 1)
         max_tokens = prompt.max_tokens and min(prompt.max_tokens, left)
-        return Prompt(messages, tokens, max_tokens, shortened=prompt.tokens > room)
+        return Prompt(
+            messages, tokens, max_tokens, prompt.tokens > room, max_tokens != prompt.max_tokens
+        )
 
     def after_overflow(self, sent: Prompt, fault: Fault) -> "ContextWindow":
         """A window clearly smaller than what was sent, so that no request is repeated."""
@@ -73,8 +82,13 @@ def _tokens(messages: list[Message]) -> int:
         _TOKENS_PER_MESSAGE
         + estimate_tokens(message["content"])
         + (estimate_tokens(json.dumps(message["tool_calls"])) if "tool_calls" in message else 0)
+        + (_image_tokens([message]) if "images" in message else 0)
         for message in messages
     )
+
+
+def _image_tokens(messages: list[Message]) -> int:
+    return sum(image.tokens for message in messages for image in message.get("images", ()))
 
 
 def _without_output(message: Message) -> Message:
@@ -84,6 +98,8 @@ def _without_output(message: Message) -> Message:
         note = _OBSERVATION + _OUTPUT_NOTE
     else:
         return message
+    if message.get("images"):
+        return message | {"content": note, "images": []}
     return message | {"content": min(message["content"], note, key=len)}
 
 
@@ -121,6 +137,21 @@ def _drop_middle(messages: list[Message], room: int) -> list[Message]:
             break
         keep_from = start
     return head + messages[keep_from:]
+
+
+def _drop_images(messages: list[Message], room: int) -> list[Message]:
+    """Drop the oldest images, until the text has the room that it needs, or else half of it."""
+    held = _image_tokens(messages)
+    excess = held - max(room - (_tokens(messages) - held), room // 2)
+    kept = []
+    for message in messages:
+        while excess > 0 and message.get("images"):
+            oldest, *others = message["images"]
+            content = message["content"] + _IMAGE_NOTE.format(oldest.label)
+            message = message | {"content": content, "images": others}
+            excess -= oldest.tokens
+        kept.append(message)
+    return kept
 
 
 def _cut_longest(messages: list[Message], room: int) -> list[Message]:

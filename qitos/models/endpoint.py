@@ -1,37 +1,80 @@
 """A base URL with the credentials that go with it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 
 from qitos.core.cancel import CancelToken
+from qitos.core.model import API_PATHS, Api, ModelSpec
+from qitos.models.apis import CODECS, anthropic
+from qitos.models.body import Stream
 from qitos.models.credentials import Credentials
 from qitos.models.faults import EndpointResponse, Fault
+from qitos.models.providers import is_azure, usual_api
 
-_seen: set[str] = set()
+_LIST_SECONDS = 5
+
+
+@dataclass
+class Health:
+    """What this process has seen of a base URL."""
+
+    seen: bool = False
+    """Whether it has ever answered."""
+    timing_out: set[int] = field(default_factory=set)
+    """The calls that its gateway has timed out since the last success."""
+
+
+_health: dict[str, Health] = {}
 
 
 class Endpoint:
-    def __init__(self, base_url: str, credentials: Credentials) -> None:
-        self._base_url = base_url
+    def __init__(self, spec: ModelSpec, credentials: Credentials) -> None:
+        self._spec = spec
         self._credentials = credentials
+        self.health = _health.get(spec.base_url) or _health.setdefault(spec.base_url, Health())
 
-    @property
-    def seen(self) -> bool:
-        """Whether this base URL has ever answered this process."""
-        return self._base_url in _seen
-
-    def send(
+    def post(
         self,
-        path: str,
+        api: Api,
+        body: bytes,
+        headers: Mapping[str, str],
+        cancel: CancelToken,
+        open_stream: Callable[[], Stream],
+    ) -> EndpointResponse | Fault:
+        url = self._spec.url_of(API_PATHS[api])
+        return self._send(api, url, headers, body, self._spec.timeout, cancel, open_stream)
+
+    def get_models(self) -> EndpointResponse | Fault:
+        api, url = usual_api(self._spec), self._spec.url_of("/models")
+        if api == "anthropic" and "?" not in url:
+            url += "?limit=1000"
+        open_stream = partial(CODECS[api].stream, lambda text: None)
+        return self._send(api, url, {}, None, _LIST_SECONDS, CancelToken(), open_stream)
+
+    def _send(
+        self,
+        api: Api,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
         seconds: float,
-        body: bytes | None = None,
-        headers: Mapping[str, str] | None = None,
-        cancel: CancelToken | None = None,
+        cancel: CancelToken,
+        open_stream: Callable[[], Stream],
     ) -> EndpointResponse | Fault:
         from qitos.models import transport
 
-        all_headers = {**self._credentials.as_headers(), **(headers or {})}
-        url = f"{self._base_url}/{path}"
-        outcome = transport.send(url, all_headers, body, seconds, cancel or CancelToken())
+        headers = {**self._own_headers(api), **self._credentials.as_headers(), **headers}
+        outcome = transport.send(api, url, headers, body, seconds, cancel, open_stream)
         if isinstance(outcome, EndpointResponse):
-            _seen.add(self._base_url)
+            self.health.seen = True
         return outcome
+
+    def _own_headers(self, api: Api) -> dict[str, str]:
+        """The key always goes as a bearer token. Some servers know only their maker's header."""
+        key = self._credentials.api_key
+        if api == "anthropic":
+            return {"anthropic-version": anthropic.VERSION} | ({"x-api-key": key} if key else {})
+        # A JWT is a token of Microsoft Entra, which Azure would refuse as a key.
+        wanted = key and is_azure(self._spec.base_url) and not key.startswith("eyJ")
+        return {"api-key": key} if key and wanted else {}

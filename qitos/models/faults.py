@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
@@ -24,6 +24,7 @@ from qitos.core.errors import (
 from qitos.core.model import ModelSpec
 from qitos.models.body import as_object, as_objects
 from qitos.models.credentials import Credentials
+from qitos.models.providers import provider_of
 
 
 class WrongAddress(RequestRejected):
@@ -46,9 +47,17 @@ class Kind(Enum):
     NO_MODEL = auto()
     NO_API = auto()
     LONG_WAIT = auto()
+    GATEWAY_TIMEOUT = auto()
+    DECLINED = auto()
+    GARBLED = auto()
+    STOPPED_EARLY = auto()
+    NO_TOOLS = auto()
+    NO_IMAGES = auto()
+    NO_CHAT = auto()
+    NO_RESPONSES = auto()
 
 
-_CHECK_URL = "Check --base-url (OPENAI_BASE_URL), which usually ends in /v1."
+_CHECK_URL = "Check --base-url ({provider.url_variable}), which usually ends in /v1."
 _OUTCOMES: dict[Kind, tuple[type[ModelError], str]] = {
     Kind.UNREACHABLE: (EndpointUnavailable, f"Is the server running? {_CHECK_URL}"),
     Kind.AWAY: (EndpointUnavailable, "Try again when it is back, or raise retry_for."),
@@ -57,11 +66,29 @@ _OUTCOMES: dict[Kind, tuple[type[ModelError], str]] = {
     Kind.BROKEN: (EndpointUnavailable, f"See the server's log. {_CHECK_URL}"),
     Kind.OVERFLOW: (ContextOverflow, "Shorten the task, or use a model with a larger window."),
     Kind.REJECTED: (RequestRejected, "Check the request and the model's settings."),
-    Kind.LOCKED_OUT: (AuthenticationFailed, "Check the API key (OPENAI_API_KEY) and its rights."),
+    Kind.LOCKED_OUT: (
+        AuthenticationFailed,
+        "Check the API key ({provider.key_variable}) and its rights.",
+    ),
     Kind.NO_CREDIT: (OutOfCredit, "The account is out of credit. Add some, then resume."),
     Kind.NO_MODEL: (UnknownModel, "Check that it serves {model!r}, or set --model (QITOS_MODEL)."),
     Kind.NO_API: (WrongAddress, _CHECK_URL),
     Kind.LONG_WAIT: (RateLimited, "That is too long to wait. Resume the run later."),
+    Kind.GATEWAY_TIMEOUT: (
+        EndpointUnavailable,
+        "Its gateway gives up before the model answers. Lower max_tokens or reasoning_effort, "
+        "or raise the gateway's time limit.",
+    ),
+    Kind.DECLINED: (RequestRejected, "The provider refuses this content. Reword the task."),
+    Kind.GARBLED: (RequestRejected, "The model's reply did not have the form that was asked for."),
+    Kind.STOPPED_EARLY: (RequestRejected, "Take `stop` out of extra_body."),
+    Kind.NO_TOOLS: (
+        RequestRejected,
+        "It takes no native tool calls. Turn them on at the server, or set native_tools: false.",
+    ),
+    Kind.NO_IMAGES: (RequestRejected, "{model} takes no images. Set vision: auto."),
+    Kind.NO_CHAT: (WrongAddress, "{model} needs the Responses API. Set api: responses."),
+    Kind.NO_RESPONSES: (WrongAddress, "{model} needs the Chat Completions API. Set api: chat."),
 }
 
 _KIND_BY_CODE = {
@@ -69,6 +96,8 @@ _KIND_BY_CODE = {
     "billing_hard_limit_reached": Kind.NO_CREDIT,
     "billing_not_active": Kind.NO_CREDIT,
     "budget_exceeded": Kind.NO_CREDIT,
+    "enforced_spend_limit_reached": Kind.NO_CREDIT,
+    "billing_error": Kind.NO_CREDIT,
     "invalid_api_key": Kind.LOCKED_OUT,
     "authentication_error": Kind.LOCKED_OUT,
     "model_not_found": Kind.NO_MODEL,
@@ -79,6 +108,13 @@ _KIND_BY_CODE = {
     "rate_limit_error": Kind.THROTTLED,
     "overloaded_error": Kind.AWAY,
     "unavailable_error": Kind.AWAY,
+    "timeout_error": Kind.GATEWAY_TIMEOUT,
+    "json_validate_failed": Kind.GARBLED,
+    "tool_use_failed": Kind.GARBLED,
+    "output_parse_failed": Kind.GARBLED,
+    **dict.fromkeys(
+        ("moderation", "content_filter", "invalid_prompt", "data_inspection_failed"), Kind.DECLINED
+    ),
 }
 _KIND_BY_STATUS = {
     401: Kind.LOCKED_OUT,
@@ -86,9 +122,30 @@ _KIND_BY_STATUS = {
     403: Kind.LOCKED_OUT,
     413: Kind.OVERFLOW,
     429: Kind.THROTTLED,
-    **dict.fromkeys((408, 409, 502, 503, 504, 520, 521, 522, 523, 524, 529), Kind.AWAY),
+    **dict.fromkeys((504, 524), Kind.GATEWAY_TIMEOUT),
+    **dict.fromkeys((408, 409, 502, 503, 520, 521, 522, 523, 529), Kind.AWAY),
 }
 _KIND_BY_WORDING = {
+    Kind.NO_CHAT: re.compile(
+        r"(only (supported|available) (in|on|with|via)|use) (the )?(/?v1/responses|responses api)",
+        re.I,
+    ),
+    Kind.NO_RESPONSES: re.compile(r"model.{0,80}not supported (with|in) the responses api", re.I),
+    Kind.NO_IMAGES: re.compile(
+        r"(not|n't|endpoints found that) (support|accept)s? (\w+ )?(image|vision|multi.?modal)"
+        r"|(image(_url)?s?|vision)( (input|content)s?)?.? (is |are )?(not|only) (support|enable)"
+        r"|not a (multi.?modal|vision) model|unknown variant .image_url|required for image input"
+        r"|content.? must be a string",
+        re.I,
+    ),
+    Kind.NO_TOOLS: re.compile(
+        r"enable-auto-tool-choice|tool-call-parser|--jinja"
+        r"|(not|n't|endpoints found that) support (the )?.?(tool(?!.choice)|function.?call)"
+        r"|\b(tools?( use| calling| calls)?|function.?calling).? (is |are )?"
+        r"(not |un)(currently |yet )?(support|enable)"
+        r"|(unsupported|unrecognized|unknown) (param\w*|field|request argument supplied)\W+tools\b",
+        re.I,
+    ),
     Kind.OVERFLOW: re.compile(
         r"maximum (context|prompt|model) length|max_model_len|context.?(length|window).?exceeded"
         r"|(exceed|longer than|greater than|larger than|too (long|large) for).{0,60}"
@@ -100,22 +157,26 @@ _KIND_BY_WORDING = {
     ),
     Kind.NO_MODEL: re.compile(
         r"\bmodel( \S+)? (was |is )?(not found|does not exist)"
-        r"|(unknown|no such|not a valid) model\b|invalid model( name| id|:)",
+        r"|(unknown|no such|not a valid) model\b|invalid model( name| id|:)|^model: \S+$",
         re.I,
     ),
-    Kind.NO_CREDIT: re.compile(r"credit balance is too low|insufficient (credits|balance)", re.I),
+    Kind.NO_CREDIT: re.compile(
+        r"credit balance is too low|insufficient (credits|balance)|reached your.{0,30}usage limit",
+        re.I,
+    ),
     Kind.LOCKED_OUT: re.compile(r"api key not valid|(invalid|incorrect) api key", re.I),
 }
 _GATEWAY_PAGE = re.compile(r"\b(429|50[234])\W{1,3}(too many|bad gateway|service|gateway)", re.I)
 _STATED_WINDOW = re.compile(
     r"(?:context (?:length|size|window|limit)|(?:model|prompt) length|must be <=|must have less"
-    r" than|tokens allowed|tokens >|\bLimit)(?: is| of| only|[ :(])*(\d{3,9})\b(?! \+)"
+    r" than|tokens allowed|tokens >|\+ \d+ >|\bLimit)(?: is| of| only|[ :(])*(\d{3,9})\b(?! \+)"
 )
 _STATED_PROMPT = re.compile(
-    r"(?:resulted in|too long:|request \(|token count \() ?(\d{1,9})"
+    r"(?:resulted in|too long:|request \(|token count \(|context limit:) ?(\d{1,9})"
     r"|(\d{1,9}) (?:input tokens|in the messages)"
 )
 _QUOTE_CHARACTERS = 400
+_WORTH_A_WAIT = (Kind.THROTTLED, Kind.AWAY, Kind.GATEWAY_TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -139,6 +200,8 @@ class Fault:
     retry_after: float | None = None
     window: int | None = None
     prompt_tokens: int | None = None
+    generated: str = ""
+    """A reply that the provider threw away, and bills."""
 
     def describe(self, spec: ModelSpec, credentials: Credentials) -> str:
         said = " ".join(credentials.redact(self.said).split())
@@ -148,7 +211,8 @@ class Fault:
 
     def error(self, spec: ModelSpec, credentials: Credentials) -> ModelError:
         error_type, remedy = _OUTCOMES[self.kind]
-        message = f"{self.describe(spec, credentials)} {remedy.format(model=spec.model)}"
+        remedy = remedy.format(model=spec.model, provider=provider_of(spec))
+        message = f"{self.describe(spec, credentials)} {remedy}"
         return error_type(message, status=self.status, retry_after=self.retry_after)
 
 
@@ -162,7 +226,7 @@ def classify(response: EndpointResponse) -> Fault:
     elif status < 400:
         said = f"a redirect to {response.headers.get('location')}, which is not followed"
     codes = [str(error.get(name) or "").lower() for name in ("code", "type")]
-    kind = _kind(status, codes, said)
+    kind = _kind(status, [*_finer_codes(error), *codes], said)
     return Fault(
         kind,
         f"answered {status}" if status >= 300 else "sent no usable reply",
@@ -170,16 +234,26 @@ def classify(response: EndpointResponse) -> Fault:
         status,
         codes[0],
         str(error.get("param") or ""),
-        _retry_after(response.headers) if kind in (Kind.THROTTLED, Kind.AWAY) else None,
+        _retry_after(response.headers) if kind in _WORTH_A_WAIT else None,
         _stated(error.get("n_ctx"), _STATED_WINDOW, said),
         _stated(error.get("n_prompt_tokens"), _STATED_PROMPT, said),
+        str(error.get("failed_generation") or ""),
     )
+
+
+def _finer_codes(error: dict[str, Any]) -> Iterator[str]:
+    yield str(as_object(error.get("details")).get("error_code"))  # Anthropic
+    # OpenRouter's moderation answers 403, which otherwise means that the key is refused.
+    if as_object(error.get("metadata")).get("reasons") or "policy" in str(error.get("code")):
+        yield "moderation"
 
 
 def _kind(status: int, codes: list[str], said: str) -> Kind:
     """Go by the error code, then the status, then the wording, which changes most often."""
     if said.startswith("Request too large for"):  # Has a rate limit's code, but waiting is no use.
         return Kind.OVERFLOW
+    if "scopes: api.responses" in said:  # A restricted key, which may have the right to chat.
+        return Kind.NO_RESPONSES
     for code in codes:
         if code in _KIND_BY_CODE:
             return _KIND_BY_CODE[code]

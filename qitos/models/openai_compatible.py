@@ -1,11 +1,10 @@
-"""A model behind any server that speaks OpenAI's chat API."""
+"""A model behind any server that speaks Chat Completions, Responses or Anthropic's Messages."""
 
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
@@ -18,8 +17,7 @@ from qitos.models.credentials import Credentials
 from qitos.models.endpoint import Endpoint
 from qitos.models.faults import Fault, classify
 from qitos.models.prices import has_price
-
-_LIST_SECONDS = 5
+from qitos.models.providers import key_in, require_key, url_for
 
 
 def warm_up() -> None:
@@ -30,10 +28,11 @@ def warm_up() -> None:
 
 
 class OpenAICompatibleModel(Model):
-    """A model at an OpenAI-compatible endpoint. `settings` are the fields of `ModelSpec`."""
+    """A model at an endpoint, in any of the three APIs. `settings` are those of `ModelSpec`."""
 
     spec: ModelSpec
     credentials: Credentials
+    sees = True
 
     def __init__(
         self,
@@ -44,16 +43,16 @@ class OpenAICompatibleModel(Model):
         extra_headers: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> None:
-        """None means the default, or QITOS_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY."""
+        """None means the default, or QITOS_MODEL, OPENAI_BASE_URL and the provider's key."""
         model = model or os.environ.get("QITOS_MODEL")
         if not model:
             raise UsageError("No model is named. Pass --model (model=), or set QITOS_MODEL.")
-        credentials = Credentials(
-            os.environ.get("OPENAI_API_KEY") if api_key is None else api_key, extra_headers or {}
-        )
+        credentials = Credentials(api_key, extra_headers or {})
+        given = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
+        url = url_for(str(model), settings.get("api"), str(given), os.environ)
         fields = {
             "model": model,
-            "base_url": base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL,
+            "base_url": url,
             "header_names": tuple(credentials.headers),
             **{name: value for name, value in settings.items() if value is not None},
         }
@@ -61,6 +60,8 @@ class OpenAICompatibleModel(Model):
             spec = ModelSpec.model_validate(fields)
         except ValidationError as error:
             raise UsageError(f"Bad model settings: {explain(error)}.") from None
+        if api_key is None:
+            credentials = Credentials(key_in(os.environ, spec, url == given), credentials.headers)
         self._pair(spec, credentials)
 
     @classmethod
@@ -72,11 +73,7 @@ class OpenAICompatibleModel(Model):
 
     def _pair(self, spec: ModelSpec, credentials: Credentials) -> None:
         headers = credentials.as_headers()
-        at_openai = urlsplit(spec.base_url).hostname == urlsplit(OPENAI_URL).hostname
-        if at_openai and "authorization" not in headers:
-            raise UsageError(
-                "OpenAI needs a key. Set OPENAI_API_KEY, or name another endpoint with --base-url."
-            )
+        require_key(spec, headers)
         if missing := [name for name in spec.header_names if name.lower() not in headers]:
             raise UsageError(
                 f"{spec.base_url} needs a value for {', '.join(missing)}. "
@@ -96,7 +93,7 @@ class OpenAICompatibleModel(Model):
 
     def list_models(self) -> list[str]:
         """The names that the endpoint serves, from one short request without retries."""
-        outcome = Endpoint(self.spec.base_url, self.credentials).send("models", _LIST_SECONDS)
+        outcome = Endpoint(self.spec, self.credentials).get_models()
         if not isinstance(outcome, Fault):
             # Together sends a bare list, and Ollama a null when it has no models.
             body = {"data": outcome.body} if isinstance(outcome.body, list) else outcome.body

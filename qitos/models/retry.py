@@ -3,6 +3,7 @@
 import random
 import time
 
+from qitos.models.endpoint import Endpoint
 from qitos.models.faults import Fault, Kind
 
 _FIRST_DELAY = 0.2
@@ -11,14 +12,16 @@ _LONGEST_RETRY_AFTER = 120.0
 _TRIES_WHEN_BROKEN = 6
 _TRIES_WHEN_NEVER_SEEN = 4
 
-_BULK_WAITS_OUT = (Kind.UNREACHABLE, Kind.AWAY, Kind.THROTTLED)
+_BULK_WAITS_OUT = (Kind.UNREACHABLE, Kind.AWAY, Kind.THROTTLED, Kind.GATEWAY_TIMEOUT)
 _TRANSIENT = (*_BULK_WAITS_OUT, Kind.SLOW, Kind.BROKEN)
 
 
 class Retries:
-    def __init__(self, retry_for: float, bulk: bool) -> None:
+    def __init__(self, retry_for: float, bulk: bool, endpoint: Endpoint) -> None:
         self._retry_for = retry_for
         self._bulk = bulk
+        self._endpoint = endpoint
+        self._timeouts: list[float] = []
         self._ceiling = _FIRST_DELAY
         self._give_up_at: float | None = None
         self._tries = dict.fromkeys(_TRANSIENT, 0)
@@ -26,7 +29,7 @@ class Retries:
     def asks_too_much(self, fault: Fault) -> bool:
         return (fault.retry_after or 0) > max(_LONGEST_RETRY_AFTER, self._retry_for)
 
-    def delay_after(self, fault: Fault, endpoint_seen: bool) -> float | None:
+    def delay_after(self, fault: Fault) -> float | None:
         """Seconds until the next try, or None to give up."""
         if fault.kind not in _TRANSIENT:
             return None
@@ -41,10 +44,32 @@ class Retries:
         if self._tries[Kind.BROKEN] >= _TRIES_WHEN_BROKEN:
             return None
         # An address that has never worked is far more often mistyped than restarting.
-        if self._tries[Kind.UNREACHABLE] >= _TRIES_WHEN_NEVER_SEEN and not endpoint_seen:
+        seen = self._endpoint.health.seen
+        if self._tries[Kind.UNREACHABLE] >= _TRIES_WHEN_NEVER_SEEN and not seen:
             return None
         now = time.monotonic()
         if self._give_up_at is None:
             self._give_up_at = now + self._retry_for
         left = self._give_up_at - now
         return min(delay, left) if left > asked else None
+
+    def succeeded(self) -> None:
+        self._endpoint.health.timing_out.clear()
+
+    def may_pass(self, fault: Fault) -> bool:
+        """False once a gateway's time-outs seem to come of this call, and not of an outage.
+
+        The provider may bill each of them, so even an evaluation must stop sending it.
+        """
+        if fault.kind is not Kind.GATEWAY_TIMEOUT:
+            return True
+        listed = self._endpoint.get_models()
+        if isinstance(listed, Fault) or listed.status >= 500:
+            return True
+        self._timeouts.append(time.monotonic())
+        timing_out = self._endpoint.health.timing_out
+        timing_out.add(id(self))
+        # If others fail too and none succeeds, the model may be down behind a gateway that is up.
+        patience = self._retry_for if len(timing_out) > 1 else 0
+        waited = self._timeouts[-1] - self._timeouts[0]
+        return len(self._timeouts) < _TRIES_WHEN_BROKEN or waited < patience

@@ -1,11 +1,11 @@
-"""One HTTP exchange through the `openai` SDK. Slow to import, so it loads on first use."""
+"""One HTTP exchange through a maker's SDK. Slow to import, so it loads on first use."""
 
 import asyncio
 import os
 import socket
 import threading
-from collections.abc import AsyncIterator, Mapping
-from typing import cast
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Protocol, cast
 
 import aiohttp
 import httpx2
@@ -14,16 +14,19 @@ import openai
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
 from qitos.core.loop import BackgroundLoop
-from qitos.models.body import BodyReader, check_reply_size, decode
+from qitos.core.model import Api
+from qitos.models.body import BodyReader, Stream, check_reply_size, decode
 from qitos.models.faults import EndpointResponse, Fault, Kind
 from qitos.models.http_client import HttpClient
 
-_HEADERS: dict[str, str | openai.Omit] = {
+_HEADERS = {
     "accept": "application/json",
     # Uncompressed, so that the size limit bounds memory too.
     "accept-encoding": "identity",
-    "authorization": openai.omit,
     "content-type": "application/json",
+}
+_OPENAI_HEADERS: dict[str, str | openai.Omit] = {
+    "authorization": openai.omit,
     "user-agent": f"qitos OpenAI/Python {openai.__version__}",
 }
 # All are given because the SDK makes a default for each missing one, on every request.
@@ -53,63 +56,93 @@ class _Body(httpx2.AsyncByteStream):
         yield self._content
 
 
-class _Client(openai.AsyncOpenAI):
+class _Sdk(Protocol):
+    @property
+    def errors(self) -> type[Exception]:
+        """What it raises when it gets no response."""
+
+    async def open(
+        self, url: str, headers: Mapping[str, str], body: httpx2.AsyncByteStream | None
+    ) -> httpx2.Response:
+        """The response, whatever its status. The body of a success is still to be read."""
+
+
+class _OpenAI(openai.AsyncOpenAI):
+    errors = openai.APIError
+
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
         """Empty, because the SDK would take some from the environment and send them to any URL."""
         return {}
 
+    async def open(
+        self, url: str, headers: Mapping[str, str], body: httpx2.AsyncByteStream | None
+    ) -> httpx2.Response:
+        options: openai.RequestOptions = {**_OPTIONS, "headers": {**_OPENAI_HEADERS, **headers}}
+        try:
+            if body is None:
+                return await self.get(url, cast_to=httpx2.Response, options=options)
+            return await self.post(url, cast_to=httpx2.Response, content=body, options=options)
+        except openai.APIStatusError as error:
+            return error.response
+
 
 class _Transport:
     def __init__(self) -> None:
-        self._client = _Client(
-            api_key="unused", base_url="http://localhost", http_client=HttpClient()
+        self._http = HttpClient()
+        self._openai = _OpenAI(
+            api_key="unused", base_url="http://localhost", http_client=self._http
         )
-        # Never finalise the client. At exit that would warn, and in a forked child it would
+        self._anthropic: _Sdk | None = None
+        # Never finalise the clients. At exit that would warn, and in a forked child it would
         # unregister the parent's connections from the selector that both share.
         self.loop = BackgroundLoop("qitos-models", keep_alive=self)
 
-    async def exchange(
-        self, url: str, headers: Mapping[str, str], body: _Body | None, seconds: float
-    ) -> EndpointResponse | Fault:
-        deadline = asyncio.timeout(seconds)
-        try:
-            async with deadline:
-                return await self._fetch(url, headers, body)
-        except openai.APIStatusError as error:
-            return EndpointResponse(
-                error.status_code, error.response.headers, decode(error.response.content)
-            )
-        except (httpx2.InvalidURL, UnicodeError):
-            return _INVALID_URL
-        except (openai.APIError, aiohttp.ClientError, OSError) as error:
-            if isinstance(error.__cause__, UsageError):
-                raise error.__cause__ from None
-            if deadline.expired():
-                return Fault(Kind.SLOW, f"timed out after {seconds:g} s")
-            return _connection_fault(error)
+    def sdk(self, api: Api) -> _Sdk:
+        if api != "anthropic":
+            return self._openai
+        from qitos.models.anthropic_sdk import Anthropic
 
-    async def _fetch(
-        self, url: str, headers: Mapping[str, str], body: _Body | None
-    ) -> EndpointResponse:
-        options: openai.RequestOptions = {**_OPTIONS, "headers": {**_HEADERS, **headers}}
-        if body is None:
-            response = await self._client.get(url, cast_to=httpx2.Response, options=options)
-        else:
-            response = await self._client.post(
-                url, cast_to=httpx2.Response, content=body, options=options
-            )
-        try:
-            if "event-stream" not in response.headers.get("content-type", ""):
-                check_reply_size(int(response.headers.get("content-length", 0)))
-            reader = BodyReader()
-            async for chunk in cast(httpx2.AsyncByteStream, response.stream):
-                reader.feed(chunk)
-                if reader.done:
-                    break
-            return EndpointResponse(response.status_code, response.headers, reader.document())
-        finally:
-            await response.aclose()
+        with _lock:
+            self._anthropic = self._anthropic or Anthropic(self._http)
+            return self._anthropic
+
+
+async def _exchange(
+    sdk: _Sdk,
+    url: str,
+    headers: Mapping[str, str],
+    body: _Body | None,
+    seconds: float,
+    reader: BodyReader,
+) -> EndpointResponse | Fault:
+    deadline = asyncio.timeout(seconds)
+    try:
+        async with deadline:
+            return await _read(await sdk.open(url, headers, body), reader)
+    except (httpx2.InvalidURL, UnicodeError):
+        return _INVALID_URL
+    except (sdk.errors, aiohttp.ClientError, OSError) as error:
+        if isinstance(error.__cause__, UsageError):
+            raise error.__cause__ from None
+        if deadline.expired():
+            return Fault(Kind.SLOW, f"timed out after {seconds:g} s")
+        return _connection_fault(error)
+
+
+async def _read(response: httpx2.Response, reader: BodyReader) -> EndpointResponse:
+    if response.status_code >= 300:
+        return EndpointResponse(response.status_code, response.headers, decode(response.content))
+    try:
+        if "event-stream" not in response.headers.get("content-type", ""):
+            check_reply_size(int(response.headers.get("content-length", 0)))
+        async for chunk in cast(httpx2.AsyncByteStream, response.stream):
+            reader.feed(chunk)
+            if reader.done:
+                break
+        return EndpointResponse(response.status_code, response.headers, reader.document())
+    finally:
+        await response.aclose()
 
 
 def _connection_fault(error: BaseException) -> Fault:
@@ -143,14 +176,23 @@ def shared() -> _Transport:
 
 
 def send(
-    url: str, headers: Mapping[str, str], body: bytes | None, seconds: float, cancel: CancelToken
+    api: Api,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None,
+    seconds: float,
+    cancel: CancelToken,
+    open_stream: Callable[[], Stream],
 ) -> EndpointResponse | Fault:
     """POST `body`, or GET without one, within `seconds` for the whole exchange."""
-    transport = shared()
+    transport, headers = shared(), {**_HEADERS, **headers}
     if body is not None:
-        headers = {**headers, "content-length": str(len(body))}
+        headers["content-length"] = str(len(body))
     content = None if body is None else _Body(body, cancel)
-    return transport.loop.run(transport.exchange(url, headers, content, seconds), cancel)
+    exchange = _exchange(
+        transport.sdk(api), url, headers, content, seconds, BodyReader(open_stream)
+    )
+    return transport.loop.run(exchange, cancel)
 
 
 def _reset_after_fork() -> None:
