@@ -17,6 +17,7 @@ tune_interpreter()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 TESTS = Path(__file__).parent
 GUARD = TESTS / "support" / "guard"
+OWN_VARIABLES = ("QITOS_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "AZURE_OPENAI_")
 APPS = [f"apps.{path.stem}" for path in sorted((TESTS / "apps").glob("*.py"))]
 """Every module in `tests/apps`. The workers of the `runner` fixture have them all."""
 
@@ -38,7 +39,7 @@ def loopback_only(tmp_path_factory):
 def own_settings(request, monkeypatch, tmp_path):
     """Keep the developer's endpoint, cluster and history out of every test."""
     if not request.node.get_closest_marker("model"):
-        for name in [name for name in os.environ if name.startswith(("QITOS_", "OPENAI_"))]:
+        for name in [name for name in os.environ if name.startswith(OWN_VARIABLES)]:
             monkeypatch.delenv(name)
     monkeypatch.setenv("QITOS_HOME", str(tmp_path / ".qitos"))
 
@@ -75,7 +76,7 @@ def staffed_url(redis_server, loopback_only):
     """A cluster with two real worker processes, shared by the tests that leave them be."""
     url = f"{redis_server.url}?prefix=staffed"
     apps = [part for app in APPS for part in ("--app", app)]
-    unset = {name: "" for name in os.environ if name.startswith(("QITOS_", "OPENAI_"))}
+    unset = {name: "" for name in os.environ if name.startswith(OWN_VARIABLES)}
     with Command("worker", "--redis", url, "--processes", 2, *apps, env=unset):
         eventually(lambda: redis_server.client.scard("rq:workers:staffed.model") == 2)
         yield url

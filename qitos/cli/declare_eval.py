@@ -21,7 +21,7 @@ _SCORERS = "exact, includes, number, choice, code, judge or module:function."
 )
 @option("--agent agents", "MODULE:CLASS", "Your own agent, as one more arm.", multiple=True)
 @option("--model", "NAME", "The model (QITOS_MODEL). Repeat it to compare.", multiple=True)
-@option("--base-url", "URL", "An OpenAI-compatible endpoint (OPENAI_BASE_URL).")
+@flags.provider
 @option("--scorer", "NAME", _SCORERS)
 @option("--judge-model", "NAME", "The model of the judge scorer.")
 @option("--out", "DIR", "Receives the results. The same command again resumes.")

@@ -1,6 +1,7 @@
 """`qitos doctor`: checks everything that a run depends on, without paying for a call."""
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,7 +15,6 @@ from qitos.config.settings import Settings
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ClusterError, QitosError, ToolError, UsageError
 from qitos.core.host import McpServer
-from qitos.core.model import OPENAI_URL
 from qitos.core.terminal import printable
 from qitos.engine.routing import NO_MODEL
 from qitos.kit.mcp.settings import require_usable, without_secrets
@@ -68,14 +68,14 @@ def _endpoints(config: Settings) -> Findings:
             continue
         assert model.spec is not None
         name, url = model.spec.model, model.spec.base_url
-        if url == OPENAI_URL and not model.credentials.api_key:
-            raise UsageError("OpenAI needs a key. Set OPENAI_API_KEY, or give --base-url.")
         try:
             served = model.list_models()
         except WrongAddress as error:
             yield "warn", f"cannot list the models at {url}. {error}"
             continue
-        if name in served or f"{name}:latest" in served:
+        # As Gemini, Ollama and Anthropic list it.
+        listed = re.compile(rf"(models/)?{re.escape(name)}(:latest|-\d{{8}})?")
+        if any(map(listed.fullmatch, served)):
             yield "ok", f"{name} at {url}"
         else:
             yield (

@@ -36,7 +36,14 @@ def cluster(command: F) -> F:
 def endpoint(command: F) -> F:
     return group(
         option("--model", "NAME", "The model (QITOS_MODEL)."),
-        option("--base-url", "URL", "An OpenAI-compatible endpoint (OPENAI_BASE_URL)."),
+        provider,
+    )(command)
+
+
+def provider(command: F) -> F:
+    return group(
+        option("--base-url", "URL", "The model's endpoint (OPENAI_BASE_URL)."),
+        option("--reasoning-effort", "LEVEL", "none, minimal, low, medium, high, xhigh or max."),
     )(command)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from qitos.core.errors import JobRefused
 from qitos.core.model import Model, ModelSpec
 from qitos.models import Credentials, OpenAICompatibleModel
+from qitos.models.providers import provider_of
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class EndpointKey:
     model: str | None = None
     api_key: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    variable: str | None = None
+    """For a key from the environment: it serves only models whose provider has this variable."""
 
 
 class Keyring:
@@ -23,10 +26,13 @@ class Keyring:
 
     def key_for(self, spec: ModelSpec) -> EndpointKey:
         """Models at one URL may have keys of their own; otherwise the first for the URL serves."""
+        variables = (None, provider_of(spec).key_variable)
         at_url = [
             one
             for one in self._endpoint_keys
-            if one.base_url == spec.base_url and (one.api_key or one.headers)
+            if one.base_url == spec.base_url
+            and (one.api_key or one.headers)
+            and one.variable in variables
         ]
         own = [one for one in at_url if one.model == spec.model]
         return next(iter(own + at_url), EndpointKey(spec.base_url))

@@ -35,7 +35,7 @@ def plain(arguments: Arguments) -> dict[str, Any]:
         spec = portable_spec(as_model(model))
         if spec.code and spec.code.partition(":")[0] not in sys.modules:
             _target(model)  # Refuses it: it is the script's own.
-        url = arguments.get("base_url") or spec.base_url
+        url = arguments.get("base_url") or spec.full_url
         arguments = {**arguments, "model": spec.model, "base_url": url, "model_object": model}
     return {
         name: value if name in INTERNAL else _plain(value)

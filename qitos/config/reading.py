@@ -19,7 +19,7 @@ from qitos.config.file import (
     spelled,
     validated,
 )
-from qitos.config.models import LIMITS, Models, base_url, read_models
+from qitos.config.models import LIMITS, Models, endpoint_at, read_models
 from qitos.config.settings import BUDGETS, KEYS, Settings
 from qitos.core.errors import UsageError
 from qitos.core.host import SERVER_NAME, McpServer
@@ -43,7 +43,8 @@ _ENVIRONMENT = {
 GROUPS = ("sandbox", "web", "sizes", "prompts")
 """Settings whose layers merge key by key."""
 _MODELS = ("model", "models", "roles")
-ARGUMENTS = frozenset({*KEYS, *SHORT_NAMES, *_MODELS, "base_url", "config", *INTERNAL})
+_OF_THE_MODEL = {"model", "base_url", "reasoning_effort"}
+ARGUMENTS = frozenset({*KEYS, *SHORT_NAMES, *_MODELS, *_OF_THE_MODEL, "config", *INTERNAL})
 # Any other setting gives way to a method's parameter of its name, so a new one breaks nobody's.
 _RESERVED = {
     *("name", "method", "agent", "critics", "specialists", "tools", "verify", "apps"),
@@ -97,7 +98,7 @@ def read_settings(
         ours = [key for key in from_file if key.partition(".")[0] not in members]
         refuse_unknown(ours, {*KEYS, *_MODELS, *all_parameters()}, str(path))
     derived = {
-        "models": replace(_models(file, given, assigned, arguments), environment=environment),
+        "models": _models(file, given, assigned, arguments, environment),
         "parameters": from_file,
         "assigned": from_set | dict(arguments.get("parameters", {})),
         "arguments": arguments,
@@ -187,11 +188,17 @@ def _mcp_servers(given: Any) -> dict[str, McpServer]:
     return servers
 
 
-def _models(file: Arguments, given: Arguments, assigned: Arguments, flags: Arguments) -> Models:
-    """`given` is all layers above the file. `--model` and `--base-url` beat even `--set`."""
+def _models(
+    file: Arguments,
+    given: Arguments,
+    assigned: Arguments,
+    flags: Arguments,
+    environment: Mapping[str, str],
+) -> Models:
+    """`given` is all layers above the file. The flags of the model beat even `--set`."""
 
     def endpoint_in(layer: Arguments) -> dict[str, Any]:
-        return {key: layer[key] for key in layer.keys() & {"model", "base_url"}}
+        return {key: layer[key] for key in layer.keys() & _OF_THE_MODEL}
 
     own = {
         key.removeprefix("model."): assigned[key]
@@ -209,10 +216,10 @@ def _models(file: Arguments, given: Arguments, assigned: Arguments, flags: Argum
             )
         if chosen["model"] == spec.model:
             chosen = spec.model_dump(exclude={"header_names"}) | chosen
-        if base_url(chosen["base_url"]) == spec.base_url:
+        if endpoint_at(chosen["base_url"]).base_url == spec.base_url:
             chosen["header_names"] = spec.header_names
     others = {name: given[name] for name in given.keys() & {"models", "roles"}}
-    return replace(read_models({**file, **others}, chosen), object_key=key)
+    return replace(read_models({**file, **others}, chosen, environment), object_key=key)
 
 
 def cluster_address(arguments: Arguments) -> Address | None:

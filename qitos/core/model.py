@@ -112,6 +112,11 @@ class ModelSpec(BaseModel):
             )
         return parts.geturl()
 
+    @property
+    def full_url(self) -> str:
+        """With the ending that names `api`, if that is set."""
+        return self.url_of(API_PATHS[self.api]) if self.api else self.base_url
+
     def url_of(self, path: str) -> str:
         url, mark, query = self.base_url.partition("?")
         return url + path + mark + query

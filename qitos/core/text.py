@@ -2,13 +2,16 @@
 
 import json
 import re
+from collections import Counter
 from typing import Any
 
 from qitos.core.messages import Image, images_in
 
 _OPENED_THOUGHTS = re.compile(r"\s*<think>.*?(</think>|\Z)", re.S)
-_FENCE = re.compile(r"^\s*```", re.M)
-_QUOTES = re.compile(r"""`[^`]*`|"[^"]*"|(?<=\w)'(?=\w)|(?<=s)'(?=\s)|'[^']*'""")
+_FENCE = re.compile(r"^[ \t]*```|(\"{3}|'{3})", re.M)
+_QUOTES = re.compile(
+    r"""`[^`]*`|"(?:[^"\\]|\\.)*+"|(?<=\w)'(?=\w)|(?<=s)'(?=\s)|'(?:[^'\\]|\\.)*+'"""
+)
 _ANSWER_LABEL = re.compile(r"\A[*_#\s]*final answer(?:[*_]{2}:|:[*_]{2}(?=\s)|:)\s*", re.I)
 
 
@@ -23,7 +26,8 @@ def thoughts_end(text: str) -> int:
         return 0
     # An answer may quote the tag: in a block of code, in quotes, or as a word of a sentence.
     line = before.rpartition("\n")[2]
-    fenced = len(_FENCE.findall(before)) % 2 and "```" in after
+    fences = Counter(_FENCE.findall(before))
+    fenced = any(count % 2 and (fence or "```") in after for fence, count in fences.items())
     quoted = re.search(r"""[`"']|\w $""", _QUOTES.sub("_", line))
     return 0 if fenced or quoted or (line and not after.strip()) else len(before + tag)
 

@@ -8,6 +8,7 @@ from qitos.config.arguments import for_the_host
 from qitos.config.models import LIMITS
 from qitos.config.settings import Settings
 from qitos.core.errors import UsageError
+from qitos.core.model import OPENAI_URL
 from qitos.core.prompts import check_overrides
 from qitos_orchestrator.assembly import assemble
 
@@ -22,7 +23,8 @@ def refuse_what_cannot_travel(settings: Settings, has_model: bool) -> None:
         return
     if models.default is None and (unused := {*models.chosen, *given.keys() & {*LIMITS}}):
         raise UsageError(f"{min(unused)} cannot change the orchestrators' model. Give model= too.")
-    if models.default and "base_url" not in models.chosen and not settings.path:
+    unsaid = models.default and models.default.base_url == OPENAI_URL
+    if unsaid and "base_url" not in models.chosen and not settings.path:
         raise UsageError("On a cluster, give the model's base_url too, or a config that has it.")
 
 

@@ -9,12 +9,13 @@ from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunSpec
 from qitos.config.arguments import Arguments
 from qitos.config.file import refuse_unknown, spelled, validated
+from qitos.config.models import moved
 from qitos.config.process import ProcessSettings
 from qitos.config.reading import read_settings
 from qitos.config.settings import Settings
 from qitos.core.errors import UsageError
 from qitos.core.host import HostSettings
-from qitos.core.model import OPENAI_URL, ModelSpec
+from qitos.core.model import ModelSpec
 from qitos.core.named import is_agent
 from qitos.engine.building import parameters
 from qitos.engine.catalog import Catalog, load
@@ -23,6 +24,7 @@ from qitos.kit.judging import require_program
 from qitos.kit.mcp.settings import require_usable
 from qitos.kit.sandbox import Sandbox, SandboxUnavailable, open_sandbox
 from qitos.kit.specialists.team import default_team
+from qitos.models import Credentials, providers
 from qitos.recipes.methods import DEFAULT_METHOD, known_roles, method_name, method_parameters
 
 log = logging.getLogger("qitos")
@@ -157,7 +159,10 @@ def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: Loca
     if names := {spec.agent, *spec.critics} - {None}:
         own = [local.catalog[name] for name in local.catalog.names() if name in names]
         theirs = {*spec.settings, *(key for one in own for key in parameters(one))}
-    given = read_settings(arguments, environment={}, theirs=theirs)
+    # Of the environment, only this counts: where a config's Claude is, and its key with it.
+    where = providers.ANTHROPIC.url_variable
+    environment = {where: whole.models.environment.get(where, "")}
+    given = read_settings(arguments, environment=environment, theirs=theirs)
     chosen = dict(given.models.chosen)
     model = given.models.default if given.path else None
     if chosen.get("model") in whole.models.named:
@@ -166,14 +171,15 @@ def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: Loca
         if "model" in chosen and base.code == base.model:  # The user's object was the model.
             chosen.setdefault("code", None)
         model = given.limited(
-            validated(ModelSpec, base.model_dump() | chosen, "the model's settings")
+            validated(ModelSpec, moved(base, chosen, whole.models), "the model's settings")
         )
     roles = given.models.roles or spec.roles
-    moved = spec.model.base_url if spec.model and "base_url" in chosen else None
+    left = spec.model.base_url if spec.model and "base_url" in chosen else None
 
     def following(one: ModelSpec) -> ModelSpec:
-        url = model.base_url if model and one.base_url == moved else one.base_url
-        return given.limited(one.model_copy(update={"base_url": url}))
+        if model and one.base_url == left:
+            one = one.model_copy(update={"base_url": model.base_url, "api": model.api})
+        return given.limited(one)
 
     return spec.model_copy(
         update={
@@ -190,10 +196,9 @@ def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: Loca
 def require_key(model: ModelSpec | None, local: LocalSetup) -> None:
     if model and model.code in (None, model.model) and local.own_code(model):
         return  # It is no endpoint of ours.
-    if model and model.base_url == OPENAI_URL and not local.keyring.key_for(model).api_key:
-        raise UsageError(
-            "OpenAI needs a key. Set OPENAI_API_KEY, or give another endpoint with --base-url."
-        )
+    if model:
+        key = local.keyring.key_for(model)
+        providers.require_key(model, Credentials(key.api_key, key.headers).as_headers())
 
 
 def require_sandbox(host: HostSettings, user: str) -> Sandbox:

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from qitos.core import errors
 from qitos.core.loop import BackgroundLoop
+from qitos.core.messages import normal
 from qitos.core.model import Message, ModelRequest, Reply
 from qitos.testing.scripted import Delayed, ScriptedModel, ScriptError, as_reply, role_keys
 
@@ -197,7 +198,7 @@ def _as_request(record: LoggedRequest) -> ModelRequest:
     stop = body.get("stop") or ()
     return ModelRequest(
         record.role,
-        record.messages,
+        list(map(normal, record.messages)),
         body.get("response_format", {}).get("json_schema", {}).get("schema"),
         body.get("tools"),
         body.get("temperature"),
@@ -233,6 +234,11 @@ def _completion(reply: Reply, record: LoggedRequest) -> Raw:
         "prompt_tokens": reply.usage.input_tokens,
         "completion_tokens": reply.usage.output_tokens,
         "total_tokens": reply.usage.tokens,
+        "prompt_tokens_details": {
+            "cached_tokens": reply.usage.cached_tokens,
+            "cache_write_tokens": reply.usage.cache_write_tokens,
+        },
+        "completion_tokens_details": {"reasoning_tokens": reply.usage.reasoning_tokens},
     }
     if not record.body.get("stream"):
         message: Message = {"role": "assistant", "content": reply.text}

@@ -37,7 +37,7 @@ def key_for(config, url, model="m"):
         ("# A title\n---\n" + CLEAN.replace("\n", "  \n\n"), "utf-8"),
         (CLEAN.replace("max_", "Max-").replace("model:", "MODEL:"), "utf-8"),
         (CLEAN.replace("15", '"15"').replace("2048", "${UNSET_HERE:-2048}"), "utf-8"),
-        (CLEAN.replace("/v1", "/v1/chat/completions/"), "utf-8"),
+        (CLEAN.replace("/v1", "/v1/"), "utf-8"),
         (CLEAN.replace("  model:", "  provider: openai_compatible\n  model_name:"), "utf-8"),
         (CLEAN + "name: mine\nversion: 1\nroles:\nweb:\n", "utf-8"),
     ],

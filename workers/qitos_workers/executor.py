@@ -70,7 +70,7 @@ class Executor:
         except AuthenticationFailed as error:
             raise AuthenticationFailed(
                 f"Worker {self._name}: {error} Keys never travel: each worker needs its own, "
-                "paired with this URL by OPENAI_BASE_URL, --base-url or --config."
+                "paired with this URL by --base-url, its variable or --config."
             ) from None
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from qitos.engine.journal import fingerprint, jsonable
 
 # Connection settings do not affect answers, so they may change on a resume.
 _DELIVERY = {
-    *("base_url", "timeout", "retry_for", "stream", "header_names"),
+    *("base_url", "api", "timeout", "retry_for", "stream", "header_names"),
     *("max_in_flight", "rpm", "tpm", "shares_limits"),
 }
 _CODE = ("agent", "critics", "specialists", "tools", "verify_function")
