@@ -1,17 +1,19 @@
 """Office files keep what they mean."""
 
 import io
+import zipfile
 from datetime import date, datetime, time, timedelta
 
 import pptx
 import pytest
 import xlsxwriter
+from lxml import etree
 from pptx.chart.data import CategoryChartData, XyChartData
 from pptx.enum.chart import XL_CHART_TYPE
 
 from qitos.kit.tools import read_file
 from qitos.testing import inline_runtime
-from support.documents import docx, picture, run, saved, table, xlsx
+from support.documents import NAMESPACES, docx, picture, run, saved, table, xlsx
 
 PLACE = (0, 2_000_000, 3_000_000, 2_000_000)
 DRAWING = (
@@ -152,6 +154,26 @@ def test_a_docx_keeps_its_meaning():
 
 def test_a_picture_outside_the_text_is_named_too():
     assert read("a.docx", docx("")).endswith("read a.docx/word/media/1.png]")
+
+
+def test_oddities_of_word_do_no_harm():
+    box = '<w:r><w:pict><imagedata xmlns="urn:schemas-microsoft-com:vml"/></w:pict></w:r>'
+    data = io.BytesIO(docx(f"<w:p>{run('Text')}{box}</w:p>"))
+    with zipfile.ZipFile(data, "a") as zipped:
+        zipped.writestr("customXml/item1.xml", "<a/>")
+    odd = data.getvalue().replace(b"customXml", b"customXML", 1)
+    assert read("a.docx", odd).startswith("Text\n")
+
+
+def test_a_slide_keeps_a_shape_with_an_equation():
+    slides = pptx.Presentation()
+    slide = slides.slides.add_slide(slides.slide_layouts[6])
+    box = slide.shapes.add_textbox(*PLACE).element
+    math = f'<m xmlns="urn:a14" {NAMESPACES}>{m("oMath", FRACTION)}</m>'
+    box.find(".//{*}p").append(etree.fromstring(math))
+    forms = etree.SubElement(box.getparent(), "{urn:mc}AlternateContent")
+    etree.SubElement(forms, "{urn:mc}Choice").append(box)
+    assert read("a.pptx", saved(slides.save)) == "## Slide 1\n$\\frac{a+1}{2}$"
 
 
 def deck():

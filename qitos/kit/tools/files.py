@@ -18,7 +18,7 @@ from qitos.kit.tools.documents import (
     read_document,
     suffix_of,
 )
-from qitos.kit.tools.documents.archive import Archive
+from qitos.kit.tools.documents.archive import Archive, refuse_bomb
 from qitos.kit.tools.documents.pictures import is_picture
 from qitos.kit.tools.documents.source import BinaryFile, Source
 from qitos.kit.tools.paging import PageCache, PagedText, Shown, excerpts, first_matches
@@ -65,18 +65,18 @@ def read_file(
 def search_files(text: str, path: str = ".", page: int = 1, regex: bool = False) -> Shown:
     """Find text in a file, folder or glob, as path:line. Any case; a regex is case-sensitive."""
     find = regex_finder(text) if regex else phrase_finder(text)
+    asked = _real(path)
     skipped: list[str] = []
 
     def matches() -> Iterator[str]:
-        for name, read in _to_search(posixpath.normpath(path), skipped):
+        for name, read in _to_search(asked, skipped):
             runtime().cancel.check()
-            is_asked_for = name == posixpath.normpath(path)
-            if is_picture(name) and not is_asked_for:
+            if is_picture(name) and name != asked:
                 continue
             try:
                 paged = read()
             except ToolError as error:
-                if is_asked_for or not isinstance(error, BinaryFile):
+                if name == asked or not isinstance(error, BinaryFile):
                     skipped.append(f"Not searched: {error}")
             else:
                 skipped.extend(paged.unsearchable(name))
@@ -94,10 +94,7 @@ FILE_TOOLS: list[Tool] = [list_files, read_file, search_files]
 
 def locate(path: str) -> tuple[str, list[str]]:
     """Where `path` leads through links, and the one file there or all files in that folder."""
-    files, real = runtime().files, posixpath.normpath(path)
-    with suppress(ToolError):  # A path outside the workspace is reported as not found.
-        real = files.resolved(path or ".")
-    paths = list(files.entries())
+    real, paths = _real(path), list(runtime().files.entries())
     if real == ".":
         return real, paths
     if found := [name for name in paths if name == real or name.startswith(f"{real}/")]:
@@ -113,6 +110,12 @@ def existing_file(path: str) -> str:
     if paths != [real]:
         raise ToolError(f"{real} is a folder. Call list_files(folder={real!r}).")
     return real
+
+
+def _real(path: str) -> str:
+    with suppress(ToolError):  # A path outside the workspace is reported as not found.
+        return runtime().files.resolved(path or ".")
+    return posixpath.normpath(path)
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -150,7 +153,7 @@ def _members(
             for name in archive.members
             if not part or part in leading_parts(name) or _globs(part, name)
         ]
-        archive.refuse_bomb(names)
+        refuse_bomb(archive.members[name] for name in names)
 
     def read(name: str) -> PagedText:
         return read_document(source.path_of(name), archive.read(name), suffix_of(name))

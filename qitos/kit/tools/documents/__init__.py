@@ -14,7 +14,6 @@ from qitos.kit.tools.documents.tables import table_top
 from qitos.kit.tools.paging import PagedText, Section
 from qitos.kit.tools.plain_text import PlainText
 
-MAX_PICTURES = 20
 _Reader = Callable[[Source], Iterable[Section]]
 _ZIPPED: dict[str, _Reader] = {
     ".docx": docx.sections,
@@ -78,11 +77,13 @@ def leading_parts(path: str) -> Iterator[str]:
     return ("/".join(names[:count]) for count in range(1, len(names) + 1))
 
 
-def pictures_of(files: Workspace, path: str) -> list[Image]:
-    """The file itself if it is a picture, or the first `MAX_PICTURES` of its scanned pages."""
-    if pictures.is_picture(path) or suffix_of(path) == ".pdf":
-        source = Source(path, files.read(path), suffix_of(path))
-        read = pdf.scans if source.suffix == ".pdf" else pictures.sections
-        with suppress(ToolError), source.reading():  # `read_document` says what is wrong with it.
-            return [one.picture.draw() for one in islice(read(source), MAX_PICTURES) if one.picture]
+def pictures_of(files: Workspace, path: str, most: int = 20) -> list[Image]:
+    """The file itself if it is a picture, or the first of its scanned pages."""
+    suffix = suffix_of(path)
+    if suffix not in (".pdf", ".tif", ".tiff"):
+        return [Image(files.digest_of(path), path)] if pictures.is_picture(path) else []
+    source = Source(path, files.read(path), suffix)
+    read = pdf.scans if suffix == ".pdf" else pictures.sections
+    with suppress(ToolError), source.reading():  # `read_document` says what is wrong with it.
+        return [one.picture.draw() for one in islice(read(source), most) if one.picture]
     return []

@@ -37,12 +37,6 @@ class Archive:
             and not member.filename.startswith("__MACOSX/")  # What Finder adds for itself.
         }
 
-    def refuse_bomb(self, names: Iterable[str]) -> None:
-        """For whoever will read all of these members."""
-        sizes = [self.members[name].file_size for name in names]
-        if sum(sizes) > MAX_EXPANDED_BYTES or len(sizes) > MAX_WORKSPACE_FILES:
-            raise Unreadable(TOO_LARGE)
-
     def read(self, name: str) -> bytes:
         member = self.members[name]
         if obstacle := _obstacle(member):
@@ -60,6 +54,13 @@ class Archive:
             raise Unreadable(f"holds no {folder[:-1]!r}. Read {self.source.name} for what it has.")
         top = f"{counted(len(lines), 'file')}. Read one by its whole path."
         return Section("\n".join([top, *lines]))
+
+
+def refuse_bomb(members: Iterable[zipfile.ZipInfo]) -> None:
+    """For whoever will read all of these."""
+    sizes = [member.file_size for member in members]
+    if sum(sizes) > MAX_EXPANDED_BYTES or len(sizes) > MAX_WORKSPACE_FILES:
+        raise Unreadable(TOO_LARGE)
 
 
 def _obstacle(member: zipfile.ZipInfo) -> str:

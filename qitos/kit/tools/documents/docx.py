@@ -25,7 +25,8 @@ def sections(source: Source) -> list[Section]:
     from markitdown.converters import DocxConverter
 
     with zipfile.ZipFile(rewritten, "w") as copy:
-        for part in package.members:
+        # Some programs spell that folder in two ways, which zipfile refuses. It holds no text.
+        for part in (one for one in package.members if not one.lower().startswith("customxml/")):
             is_text = part.startswith(_TEXT_PARTS)
             copy.writestr(part, _spelled_out(package, part) if is_text else package.read(part))
     converted = DocxConverter().convert(  # type: ignore[no-untyped-call]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from qitos.kit.tools.documents.archive import Archive
+from qitos.kit.tools.documents.archive import Archive, refuse_bomb
 from qitos.kit.tools.documents.cell_formats import saved_number_text
 from qitos.kit.tools.documents.pictures import is_picture
 from qitos.kit.tools.documents.source import Source, Unreadable
@@ -14,7 +14,7 @@ from qitos.kit.tools.paging import Section
 
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 """Starts the Office files of before 2007, and newer ones that have a password."""
-_R = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}"
+_REFERENCES = ("}embed", "}link", "}id", "}dm")
 _GRAPHICS = ("{*}blip", "{*}imagedata", "{*}chart", "{*}relIds")
 
 
@@ -26,7 +26,7 @@ class Package(Archive):
                 f"Ask for a {source.suffix[1:].upper()} copy without a password."
             )
         super().__init__(source)
-        self.refuse_bomb(self.members)
+        refuse_bomb(self._zip.infolist())
         self._mentioned: set[str] = set()
 
     def xml(self, part: str) -> Any:
@@ -49,9 +49,12 @@ class Package(Archive):
     def graphics(self, root: Any, targets: Mapping[str, str]) -> Iterator[tuple[Any, str]]:
         """Each picture, chart and diagram below `root`, with the text that stands for it."""
         for element in list(root.iter(*_GRAPHICS)):
-            keys = (element.get(_R + name) for name in ("embed", "id", "dm"))
-            part = targets.get(next(filter(None, keys), ""), "")
-            if part not in self.members:
+            parts = [
+                targets.get(key) for name, key in element.items() if name.endswith(_REFERENCES)
+            ]
+            if not parts:  # Word gives a plain text box an empty picture.
+                continue
+            if (part := next((one for one in parts if one in self.members), None)) is None:
                 yield element, "[Picture, which is not saved in this file]"
             elif tag_of(element) == "chart":
                 yield element, _chart(self.xml(part))
