@@ -21,7 +21,8 @@ class Retries:
         self._retry_for = retry_for
         self._bulk = bulk
         self._endpoint = endpoint
-        self._timeouts: list[float] = []
+        self._own_timeouts = 0
+        self._timing_out_since: float | None = None
         self._ceiling = _FIRST_DELAY
         self._give_up_at: float | None = None
         self._tries = dict.fromkeys(_TRANSIENT, 0)
@@ -66,10 +67,10 @@ class Retries:
         listed = self._endpoint.get_models()
         if isinstance(listed, Fault) or listed.status >= 500:
             return True
-        self._timeouts.append(time.monotonic())
-        timing_out = self._endpoint.health.timing_out
+        now, timing_out = time.monotonic(), self._endpoint.health.timing_out
         timing_out.add(id(self))
-        # If others fail too and none succeeds, the model may be down behind a gateway that is up.
-        patience = self._retry_for if len(timing_out) > 1 else 0
-        waited = self._timeouts[-1] - self._timeouts[0]
-        return len(self._timeouts) < _TRIES_WHEN_BROKEN or waited < patience
+        self._timing_out_since = self._timing_out_since or now
+        # The more calls fail while none succeeds, the likelier that the model is down behind it.
+        patience = self._retry_for * (len(timing_out) - 1)
+        self._own_timeouts += now - self._timing_out_since >= patience
+        return self._own_timeouts < _TRIES_WHEN_BROKEN
