@@ -20,6 +20,7 @@ from qitos.engine.routing import NO_MODEL
 from qitos.kit.mcp.settings import require_usable, without_secrets
 from qitos.kit.sandbox import SandboxUnavailable, open_sandbox
 from qitos.models import OpenAICompatibleModel, WrongAddress
+from qitos.service.specs import require_key
 from qitos_orchestrator.history import HistoryStore, default_home
 
 Findings = Iterator[tuple[str, str]]
@@ -68,6 +69,7 @@ def _endpoints(config: Settings) -> Findings:
             continue
         assert model.spec is not None
         name, url = model.spec.model, model.spec.base_url
+        require_key(model.spec, local)
         try:
             served = model.list_models()
         except WrongAddress as error:

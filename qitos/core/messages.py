@@ -118,7 +118,9 @@ def message_of(role: str, *parts: Part | str) -> Message:
         match part:
             case Image():
                 # One that is not stored yet keeps its content.
-                message.setdefault("images", []).append(part.to_json() if part.data is None else part)
+                message.setdefault("images", []).append(
+                    part.to_json() if part.data is None else part
+                )
                 if sum(text.count(str(part)) for text in texts) < _namesakes(part, message):
                     texts.append(str(part))
             case ToolCall():

@@ -62,6 +62,7 @@ class OpenAICompatibleModel(Model):
             raise UsageError(f"Bad model settings: {explain(error)}.") from None
         if api_key is None:
             credentials = Credentials(key_in(os.environ, spec, url == given), credentials.headers)
+        require_key(spec, credentials.as_headers())
         self._pair(spec, credentials)
 
     @classmethod
@@ -73,7 +74,9 @@ class OpenAICompatibleModel(Model):
 
     def _pair(self, spec: ModelSpec, credentials: Credentials) -> None:
         headers = credentials.as_headers()
-        require_key(spec, headers)
+        # For other makers a host that only hands runs over needs no key.
+        if spec.base_url == OPENAI_URL:
+            require_key(spec, headers)
         if missing := [name for name in spec.header_names if name.lower() not in headers]:
             raise UsageError(
                 f"{spec.base_url} needs a value for {', '.join(missing)}. "

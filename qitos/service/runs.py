@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from qitos.cluster import Cluster
 from qitos.cluster.local import LocalSetup
@@ -175,7 +176,10 @@ class Service(Archive):
     def driver_for(self, launch: Launch, shared: SharedDrivers | None = None) -> Iterator[Driver]:
         """Take this host's lock on the run, and have a cluster and a driver ready for it."""
         run_id, cluster, process = launch.record.run_id, launch.cluster, launch.process
-        require_key(launch.record.spec.model, launch.order.local)
+        spec = launch.record.spec
+        # A cluster's workers have their own keys for the other roles.
+        for model in [spec.model, *(() if cluster else chain(*spec.roles.values()))]:
+            require_key(model, launch.order.local)
         busy = f"Another command is driving {run_id}. Stop it with `qitos cancel {run_id}`."
         with holding(run_lock(self.history.home, run_id), busy):
             stored = launch.earlier and launch.earlier.stored

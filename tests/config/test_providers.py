@@ -85,8 +85,11 @@ def test_openais_key_goes_to_no_other_maker(export):
             OpenAICompatibleModel(name)
         assert variable in refusal(*DIRECT, "--model", name)
     assert "ANTHROPIC_API_KEY" in refusal(*DIRECT, "--model", "m", "--base-url", ANTHROPIC)
-    with pytest.raises(UsageError, match="ANTHROPIC_API_KEY"):
-        local_for("model: {api_key_env: OPENAI_API_KEY}", model="claude-x")
+    in_file = local_for("model: {api_key_env: OPENAI_API_KEY}", model="claude-x")
+    assert reach(in_file.models.default) == (ANTHROPIC, "anthropic", None)
+    Path("c.yaml").write_text("model: gpt-x\nmodels: {c: claude-x}\nroles: {moa.judge: c}")
+    assert "ANTHROPIC_API_KEY" in refusal(*DIRECT, "--config", "c.yaml")
+    assert "Anthropic needs a key" in invoke("doctor", "--model", "claude-x").stdout
 
 
 @pytest.mark.parametrize(("url", "key"), [(ANTHROPIC, "sk-ant-1"), (GEMINI, "AIza1")])

@@ -144,11 +144,11 @@ def decode(body: Json) -> Decoded:
 
 
 def _usage(reported: Json) -> Usage:
-    cached = count(reported, "cache_read_input_tokens")
-    written = count(reported, "cache_creation_input_tokens")
-    read = count(reported, "input_tokens") + cached + written
-    thought = count(reported, "output_tokens_details.thinking_tokens")
-    wrote = count(reported, "output_tokens")
+    cached = count(reported.get("cache_read_input_tokens"))
+    written = count(reported.get("cache_creation_input_tokens"))
+    read = count(reported.get("input_tokens")) + cached + written
+    thought = count(as_object(reported.get("output_tokens_details")).get("thinking_tokens"))
+    wrote = count(reported.get("output_tokens"))
     return Usage(1, read, wrote, stated_cost(reported), False, cached, written, thought)
 
 

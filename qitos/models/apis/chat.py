@@ -52,7 +52,7 @@ def _messages(draft: Draft) -> list[Json]:
     refused, messages = draft.refused, draft.messages
     if "foreign_ids" in refused:
         messages = paired(messages, _SHORT_ID)
-    if refused or any(len(message) > 2 for message in messages):  # More than a role and a text.
+    if refused or max(map(len, messages)) > 2:  # More than a role and a text.
         messages = [_message(one, refused) for one in _with_turns_after_tools(messages, refused)]
     # At OpenRouter, Claude caches only up to a mark. A single question is not worth the fee.
     goes_on = draft.tools or len(messages) > 2
@@ -119,7 +119,7 @@ def _cached(message: Json) -> Json:
 
 
 def decode(body: Json) -> Decoded:
-    usage = openai_usage(as_object(body.get("usage")), "prompt", "completion")
+    usage = openai_usage(as_object(body.get("usage")), "prompt_tokens", "completion_tokens")
     choice = next(iter(as_objects(body.get("choices"))), {})
     message, finish = as_object(choice.get("message")), text_of(choice.get("finish_reason"))
     # Gemini adds its own reason, as in `content_filter: PROHIBITED_CONTENT`.

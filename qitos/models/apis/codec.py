@@ -59,26 +59,25 @@ def tool_call(call_id: Any, name: Any, arguments: Any) -> dict[str, str]:
     return {"id": text_of(call_id), "name": text_of(name), "arguments": arguments_text(arguments)}
 
 
-def count(reported: Json, *names: str) -> int:
-    """The first positive number under these names, which may be dotted."""
-    for name in names:
-        group, _, key = name.rpartition(".")
-        value = (as_object(reported.get(group)) if group else reported).get(key)
-        if isinstance(value, int) and value > 0:
-            return value
-    return 0
+def count(value: Any) -> int:
+    return value if isinstance(value, int) and value > 0 else 0
 
 
 def openai_usage(reported: Json, prompt: str, reply: str) -> Usage:
     """OpenAI's two APIs differ only in their words for the `prompt` and the `reply`."""
-    read, wrote = count(reported, f"{prompt}_tokens"), count(reported, f"{reply}_tokens")
-    thought = count(reported, f"{reply}_tokens_details.reasoning_tokens", "reasoning_tokens")
+    # Some servers give the details beside the totals.
+    stated = (
+        reported
+        | as_object(reported.get(f"{prompt}_details"))
+        | as_object(reported.get(f"{reply}_details"))
+    ).get
+    read, wrote = count(reported.get(prompt)), count(reported.get(reply))
+    thought = count(stated("reasoning_tokens"))
     # Gemini and xAI bill thoughts that are in the total, but not in the reply's count.
-    total = count(reported, "total_tokens") or read + wrote + (thought if thought > wrote else 0)
+    total = count(stated("total_tokens")) or read + wrote + (thought if thought > wrote else 0)
     hidden = max(total - read - wrote, 0) if read else 0
-    details = f"{prompt}_tokens_details"
-    cached = count(reported, f"{details}.cached_tokens", "prompt_cache_hit_tokens", "cached_tokens")
-    written = count(reported, f"{details}.cache_write_tokens", "cache_creation_input_tokens")
+    cached = count(stated("cached_tokens") or stated("prompt_cache_hit_tokens"))
+    written = count(stated("cache_write_tokens") or stated("cache_creation_input_tokens"))
     cost = stated_cost(reported)
     return Usage(1, read, wrote + hidden, cost, False, cached, written, thought or hidden)
 

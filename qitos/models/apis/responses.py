@@ -81,7 +81,7 @@ def _content(message: Message) -> str | list[Json]:
 
 
 def decode(body: Json) -> Decoded:
-    decoded = Decoded(openai_usage(as_object(body.get("usage")), "input", "output"))
+    decoded = Decoded(openai_usage(as_object(body.get("usage")), "input_tokens", "output_tokens"))
     status, output = body.get("status"), body.get("output")
     if body.get("error") or status in ("failed", "cancelled") or not isinstance(output, list):
         return Decoded(decoded.usage, failed=True)
