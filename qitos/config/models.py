@@ -57,6 +57,7 @@ def _from_environment(models: Models) -> list[EndpointKey]:
     environment = models.environment
     given = filter(None, [models.url, environment.get("OPENAI_BASE_URL")])
     endpoints = [(endpoint_at(url), True) for url in given]
+    endpoints += [(models.default, False)] if models.default else []
     endpoints += [(one, False) for one in models.named.values() if providers.is_azure(one.base_url)]
     endpoints += [
         (endpoint_at(maker.url(environment)), False)

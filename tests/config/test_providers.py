@@ -76,6 +76,8 @@ def test_anthropics_variable_names_its_url(export, url):
     assert reach(local_for(model="claude-x").models.default) == (LOCAL, "chat", "OPENAI")
     own = local_for("model: {provider: anthropic, model: m}").models.default
     assert reach(own) == (LOCAL, "anthropic", "ANTHROPIC")
+    proxied = local_for("model: {provider: anthropic, model: m, base_url: 'http://127.0.0.1:2'}")
+    assert reach(proxied.models.default) == ("http://127.0.0.1:2/v1", "anthropic", "ANTHROPIC")
 
 
 def test_openais_key_goes_to_no_other_maker(export):
