@@ -111,4 +111,6 @@ def inherited_by(fork: RunRecord, parent: RunRecord, entries: Sequence[Entry]) -
         if isinstance(event := entry.event, events.BlobsAdded) or came_before(entry):
             timed = {"started": fork.created} if isinstance(event, events.Result) else {}
             free = {"inherited": True} if isinstance(event, events.Call) else {}
+            if isinstance(event, events.Warned) and entry.usage:
+                continue
             yield replace(entry, data=entry.data | timed | free, at=fork.created)

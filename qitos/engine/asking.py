@@ -8,7 +8,7 @@ from itertools import count
 from typing import TypeVar
 
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import MalformedReply, TruncatedReply
+from qitos.core.errors import MalformedReply, QitosError, TruncatedReply
 from qitos.core.messages import Reasoning, is_plain, normal, without_images
 from qitos.core.model import CallControl, Gate, Message, Model, ModelRequest, Reply
 from qitos.core.prompts import Prompts
@@ -118,7 +118,14 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
             session.cancel, gate, before_send, report, session.bulk, writer, get_blob
         )
         sent = replace(request, request_id=request_id)
-        reply = _complete(model, sent, control)
+        try:
+            reply = _complete(model, sent, control)
+        except QitosError as error:
+            if (usage := error.details.pop("usage", None)) and session.counts_token_kinds:
+                message = f"A call of {request.role} failed, and its tokens count all the same."
+                paid = events.Warned(role=request.role, message=message, failed_call_usage=usage)
+                session.journal.put(Entry.of(keys.for_event(path, paid.kind, time.time_ns()), paid))
+            raise
         if writer and not writer.written:  # This model cannot stream.
             writer.write(reply.text)
         return _journaled(model, sent, reply, session.counts_token_kinds)

@@ -171,7 +171,9 @@ class Notice(JournalEvent):
     role: str = ""
 
 
-class Warned(Notice, kind="warning"): ...
+class Warned(Notice, kind="warning"):
+    failed_call_usage: dict[str, Any] | None = None
+    """What a call that failed was billed, as for a refusal."""
 
 
 class Retried(Notice, kind="retry"): ...

@@ -88,8 +88,12 @@ class Entry:
     @property
     def usage(self) -> Usage | None:
         """What this run paid. A fork pays nothing for the calls of its parent."""
-        call = self.event
-        return Usage(**call.usage) if isinstance(call, events.Call) and not call.inherited else None
+        match self.event:
+            case events.Call(inherited=False, usage=usage):
+                return Usage(**usage)
+            case events.Warned(failed_call_usage=dict(usage)):
+                return Usage(**usage)
+        return None
 
     @property
     def encoded(self) -> str:

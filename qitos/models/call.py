@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from qitos.core.errors import ContextOverflow, ModelError, UsageError
+from qitos.core.errors import ContextOverflow, ModelError, QitosError, UsageError
 from qitos.core.messages import Reasoning
 from qitos.core.model import CallControl, ModelRequest, ModelSpec, Reply
 from qitos.core.usage import Usage
@@ -66,6 +66,14 @@ class Call:
         }
 
     def run(self) -> Reply:
+        try:
+            return self._until_replied()
+        except QitosError as error:
+            if self._billed:
+                error.details["usage"] = vars(sum(self._billed, Usage()))
+            raise
+
+    def _until_replied(self) -> Reply:
         overflow: ModelError | None = None
         while True:
             try:

@@ -173,6 +173,8 @@ def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: Loca
         model = given.limited(
             validated(ModelSpec, moved(base, chosen, whole.models), "the model's settings")
         )
+        if "base_url" not in chosen and model.base_url != base.base_url:
+            log.info("%s is called at %s. --base-url names another.", model.model, model.base_url)
     roles = given.models.roles or spec.roles
     left = spec.model.base_url if spec.model and "base_url" in chosen else None
 
