@@ -153,6 +153,8 @@ class Reply:
     tool_calls: list[dict[str, str]] = field(default_factory=list)
     """Native tool calls: `id`, `name` and the raw `arguments` text of each."""
     reasoning: Reasoning | None = None
+    without_tools: bool = False
+    """Whether it answers the request's `without_tools`. The engine sets this."""
 
     def as_message(self) -> Message:
         """The model's turn, for a conversation that goes on."""

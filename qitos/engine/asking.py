@@ -39,8 +39,8 @@ def ask_until(
                 raise TruncatedReply(
                     f"The reply to {request.role} was cut off at the token limit. "
                     "Raise the model's max_tokens.",
-                    # Half an object is no answer, as half a text may be.
-                    text="" if request.schema else plain_answer(reply.text),
+                    # Half an object or half a call is no answer, as half a text may be.
+                    text="" if request.schema or reply.tool_calls else plain_answer(reply.text),
                 )
             return read(reply)
         except MalformedReply as error:
@@ -49,7 +49,8 @@ def ask_until(
             )
             advice = PROMPTS.render("malformed", problem=error)
         except TruncatedReply as error:
-            failure, advice = error, PROMPTS.render("truncated")
+            calls = [call["name"] for call in reply.tool_calls]
+            failure, advice = error, PROMPTS.render("truncated", calls=calls)
         # If these tries are replayed and no failure was journaled, they ended the run: try anew.
         gave_up = keys.for_giving_up(key)
         if attempt % attempts == 0 and (not replayed or scope.session.journal.get(gave_up)):
@@ -134,16 +135,30 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
         call, replayed = scope.once(key, perform)
     reasoning = Reasoning(**call.reasoning) if call.reasoning else None
     reply = Reply(call.text, Usage(**call.usage), call.truncated, call.tool_calls, reasoning)
-    return key, reply, replayed
+    return key, replace(reply, without_tools=call.without_tools), replayed
 
 
 def _complete(model: Model, request: ModelRequest, control: CallControl) -> Reply:
-    if not (model.sees or all(map(is_plain, request.messages))):
-        advice = "If it can, subclass Model and set sees = True."
-        control.report(events.Warned.kind, f"The llm of {request.role} cannot see images. {advice}")
-        request = replace(request, messages=list(map(without_images, request.messages)))
+    stepped_down, in_text = False, request.without_tools
+
+    def step_down() -> ModelRequest:
+        nonlocal stepped_down
+        stepped_down = True
+        assert in_text is not None
+        return _as_seen_by(model, in_text(), control)
+
+    request = replace(_as_seen_by(model, request, control), without_tools=in_text and step_down)
     with activated(None):  # An llm that wraps another must not journal that call again.
-        return model.complete(request, control)
+        reply = model.complete(request, control)
+    return replace(reply, without_tools=stepped_down)
+
+
+def _as_seen_by(model: Model, request: ModelRequest, control: CallControl) -> ModelRequest:
+    if model.sees or all(map(is_plain, request.messages)):
+        return request
+    advice = "If it can, subclass Model and set sees = True."
+    control.report(events.Warned.kind, f"The llm of {request.role} cannot see images. {advice}")
+    return replace(request, messages=list(map(without_images, request.messages)))
 
 
 def _journaled(model: Model, request: ModelRequest, reply: Reply, token_kinds: bool) -> events.Call:
@@ -160,4 +175,6 @@ def _journaled(model: Model, request: ModelRequest, reply: Reply, token_kinds: b
     )
     if reply.reasoning:
         call.reasoning = vars(reply.reasoning)
+    if reply.without_tools:
+        call.without_tools = True
     return call

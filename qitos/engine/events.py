@@ -61,6 +61,8 @@ class Call(Result, kind="call"):
     tool_calls: Any
     usage: dict[str, Any]
     reasoning: dict[str, Any] | None = None
+    without_tools: bool = False
+    """The server refused native tools, so it was sent these messages in their text form."""
     inherited: bool = False
     """A fork's copy of a call that its parent paid for."""
 
