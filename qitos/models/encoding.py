@@ -1,6 +1,6 @@
 """Builds the body of one request, in a model's dialect and within its window."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qitos.core.errors import ContextOverflow
 from qitos.core.messages import without_images
@@ -11,7 +11,7 @@ from qitos.models.body import Json
 from qitos.models.context_window import ContextWindow, Prompt
 from qitos.models.dialect import Dialect
 from qitos.models.messages import tidy
-from qitos.models.pictures import with_pictures
+from qitos.models.pictures import shown_once, with_pictures
 from qitos.models.reasoning import without_stale
 
 _NEED_A_STREAM = ("unstreamed", "long_silence")
@@ -61,6 +61,7 @@ def encode(
             f"A prompt of about {whole.tokens} tokens cannot be cut to fit a window of "
             f"{window.size}. Raise context_window, or use a model with a larger window."
         )
+    prompt = replace(prompt, messages=shown_once(prompt.messages))
     temperature = spec.temperature if request.temperature is None else request.temperature
     streams = spec.stream or control.listener or not refused.isdisjoint(_NEED_A_STREAM)
     draft = Draft(

@@ -73,6 +73,26 @@ def with_pictures(messages: list[Message], control: CallControl, most: int) -> l
     return shown
 
 
+def shown_once(messages: list[Message]) -> list[Message]:
+    """Each picture stays where it comes first, so that a conversation's start never changes.
+
+    Call it on a prompt that has been cut to fit, where a picture's first copy may be gone.
+    """
+    first: dict[str, Picture] = {}
+    kept = []
+    for message in messages:
+        if "images" in message:
+            text, new = message["content"], []
+            for picture in message["images"]:
+                if earlier := first.get(picture.digest):
+                    text += f"\n{picture.label} is the same as {earlier.label}, shown once."
+                else:
+                    new.append(first.setdefault(picture.digest, picture))
+            message = message | {"content": text, "images": new}
+        kept.append(message)
+    return kept
+
+
 @dataclass(frozen=True)
 class _Source:
     """The cache's key. It is equal for the same digest, and is emptied so as to hold nothing."""
