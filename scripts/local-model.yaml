@@ -4,3 +4,4 @@ model:
   temperature: 0
   max_tokens: 512
   context_window: 8192
+  native_tools: false

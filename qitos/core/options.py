@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 
 class Sizes(BaseModel):
-    """How many characters a model is shown at once."""
+    """How much a model is shown at once: in characters, except for `pictures`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -22,9 +22,13 @@ class Sizes(BaseModel):
     """Of what a check says of the untouched files."""
     evidence: int = Field(default=8000, ge=200)
     """Of the coder's last output, often a diff, which is appended to its report."""
+    pictures: int = Field(default=8, ge=0)
+    """How many of the task's pictures and scanned pages come with a prompt."""
 
 
-_SMALL_SIZES = Sizes(page=4000, result=16_000, tree=1000, files=16_000, check=1000, evidence=2000)
+_SMALL_SIZES = Sizes(
+    page=4000, result=16_000, tree=1000, files=16_000, check=1000, evidence=2000, pictures=2
+)
 
 
 class RunOptions(BaseModel):

@@ -24,9 +24,9 @@ def identifiers(names: Iterable[str], flags: int = re.ASCII) -> dict[str, str]:
     """Each name, under a spelling that both ReAct text and native tool calls accept."""
     spelled: dict[str, str] = {}
     for name in sorted(names := list(names), key=lambda name: not name.isidentifier()):
-        word = re.sub(r"\W|^(?=\d|$)", "_", name, flags=flags)[:60]
-        while word in spelled:
-            word += "_"
+        word = stem = re.sub(r"\W|^(?=\d|$)", "_", name, flags=flags)[:60]
+        while word in spelled:  # The APIs take 64 characters.
+            word = f"{word}_" if len(word) < 64 else f"{stem[:55]}_{len(spelled)}"
         spelled[word] = name
     return dict(sorted(spelled.items(), key=lambda pair: names.index(pair[1])))
 

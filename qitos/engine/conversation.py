@@ -1,20 +1,20 @@
-"""The model path: from prompts to messages, and from the reply to a decision."""
+"""One run's turns with its model: the task, the replies, and what their actions returned."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from qitos.core.decision import Action, Decision
-from qitos.core.errors import MalformedReply
 from qitos.core.history import History, HistoryPolicy
-from qitos.core.model import Message, ModelRequest, Reply
-from qitos.core.parser import Parser, ReActTextParser
-from qitos.core.text import as_text, shorten, without_thinking
-from qitos.core.tool import ToolRegistry
+from qitos.core.messages import Message, ToolResult, images_in, message_of
+from qitos.core.text import as_text, shorten
+from qitos.engine import events
 from qitos.engine.active import active_options
 from qitos.engine.asking import PROMPTS
+from qitos.engine.pictures import given_pictures
 from qitos.engine.runtime import runtime
+from qitos.engine.tool_calls import observation
+
+_COSTLY_CHANGES = 5
+"""A system prompt that has changed this often holds state, and is not just one of a few phases."""
 
 
 def shown(result: Any) -> str:
@@ -25,139 +25,77 @@ def shown(result: Any) -> str:
     return text or "(empty)"
 
 
-def _calls_natively(role: str, tools: ToolRegistry) -> bool:
-    spec = runtime().models.pick(role).spec
-    return bool(tools) and spec is not None and spec.native_tools is True
-
-
-def protocol(role: str, tools: ToolRegistry) -> str:
-    """Tells the model its tools, how to call them, and how to end."""
-    name = "native_tools" if _calls_natively(role, tools) else "tools" if tools else "no_tools"
-    return PROMPTS.render(name, tools=tools)
-
-
-def next_decision(
-    role: str,
-    system: str | None,
-    turns: Sequence[Message],
-    tools: ToolRegistry,
-    parser: Parser | None = None,
-    temperature: float | None = None,
-) -> tuple[Decision[Any], Message]:
-    """Ask the model what to do. Returns its decision, and its turn as history should keep it."""
-    parser = parser or ReActTextParser()
-    native = _calls_natively(role, tools)
-    if isinstance(parser, ReActTextParser):
-        system = "\n\n".join(filter(None, [system, protocol(role, tools)]))
-    opening = [{"role": "system", "content": system}] if system else []
-    request = ModelRequest(
-        role,
-        _joined([*opening, *turns]),
-        tools=[tool.definition for tool in tools] if native else None,
-        temperature=temperature,
-        stop=("\nObservation:",) if tools and not native else (),
-    )
-
-    def read(reply: Reply) -> tuple[Decision[Any], Message]:
-        text = without_thinking(reply.text)
-        if reply.tool_calls:
-            return _native_decision(text, reply.tool_calls)
-        if not text:
-            raise MalformedReply("It was empty.")
-        decision = parser.parse(text)
-        if decision.actions:
-            # An observation or answer that it made up would make the model doubt the real one.
-            text = text.partition("\nObservation:")[0]
-            acting = text.partition("\nFinal Answer:")[0]
-            with suppress(MalformedReply):  # The label may be a part of an argument.
-                if acting != text and parser.parse(acting).actions == decision.actions:
-                    text = acting
-        return decision, {"role": "assistant", "content": text}
-
-    return runtime().ask_until(request, read, attempts=3)
-
-
-def _native_decision(text: str, calls: list[dict[str, str]]) -> tuple[Decision[Any], Message]:
-    actions = []
-    for call in calls:
-        try:
-            arguments = json.loads(call["arguments"] or "{}")
-            if not isinstance(arguments, dict):
-                raise ValueError("they are not an object")
-            actions.append(Action(call["name"], arguments))
-        except ValueError as error:
-            actions.append(Action(call["name"], error=f"The arguments are not valid JSON: {error}"))
-    # Malformed arguments are kept as {}, since servers refuse any later request that holds them.
-    kept = [
-        {
-            "id": call["id"],
-            "type": "function",
-            "function": {"name": action.name, "arguments": json.dumps(action.args)},
-        }
-        for call, action in zip(calls, actions, strict=True)
-    ]
-    return Decision.act(actions, text or None), {
-        "role": "assistant",
-        "content": text,
-        "tool_calls": kept,
-    }
-
-
-def _joined(messages: Sequence[Message]) -> list[Message]:
-    """Many chat templates refuse two user turns in a row."""
-    joined: list[Message] = []
-    for message in messages:
-        if joined and joined[-1]["role"] == message["role"] == "user":
-            joined[-1] = _user(f"{joined[-1]['content']}\n\n{message['content']}")
-        else:
-            joined.append(message)
-    return joined
-
-
-def _user(text: str) -> Message:
-    return {"role": "user", "content": text}
+def answers_to(turn: Message, results: Sequence[Any], repeated: bool = False) -> list[Message]:
+    """The results of the model's `turn`, with their pictures, in the form that it called in."""
+    if calls := turn.get("tool_calls"):
+        return [
+            message_of("tool", ToolResult(call["id"], shown(result)), *images_in(result))
+            for call, result in zip(calls, results, strict=True)
+        ]
+    each = [message_of("user", shown(result), *images_in(result)) for result in results]
+    return [observation(each, repeated)] if each else []
 
 
 class Conversation:
-    """One run's turns with its model."""
+    """It only grows at its end, so that a provider's prompt cache holds all that came before."""
 
     def __init__(self, history: History, policy: HistoryPolicy | None) -> None:
+        self.has_called = False
+        """Whether the model has made a native call."""
         self._history = history
         self._policy = policy
-        self._unanswered: list[dict[str, Any]] = []
-        self._observed = ""
-        self._last: list[str] = []
+        self._unanswered: Message = {}
+        self._observed: list[Message] = []
+        self._last: list[Any] = []
+        self._system: str | None = None
+        self._changes = 0
         self._begun = False
 
     def turns(self, task: str, prompt: str | None, patch: str | None) -> list[Message]:
         earlier = self._history.retrieve(self._policy)
         answering_tools = bool(earlier) and earlier[-1]["role"] == "tool"
-        if prompt is None and not (earlier and self._begun):
+        opens = not (earlier and self._begun)
+        if prompt is None and opens:
             prompt = task
-        text = "\n\n".join(filter(None, [self._observed, prompt]))
-        if not text and not answering_tools:
-            text = PROMPTS.render("go_on")
-        self._observed, self._begun = "", True
-        if text:
-            self._history.append(_user(text))
-        return [*earlier, *map(_user, filter(None, [text, patch]))]
+        said = [*(one["content"] for one in self._observed), prompt or ""]
+        seen = images_in([one.get("images") for one in self._observed])
+        new = message_of("user", *(given_pictures() if opens else ()), *said, *seen)
+        if not new["content"] and not answering_tools:
+            new["content"] = PROMPTS.render("go_on")
+        self._observed, self._begun = [], True
+        if new["content"]:
+            self._history.append(new)
+        return [
+            *earlier,
+            *(one for one in (new, message_of("user", patch or "")) if one["content"]),
+        ]
+
+    def watch_system(self, role: str, system: str | None) -> None:
+        """Warn of a system prompt that keeps changing. Only its author can move what it says."""
+        self._changes += self._begun and system != self._system
+        self._system = system
+        if self._changes == _COSTLY_CHANGES and runtime().models.pick(role).spec:
+            message = (
+                f"The system prompt of {role} keeps changing, so no prompt cache can serve its "
+                "conversation. Say what changes in prepare() instead."
+            )
+            runtime().warn_once(events.Warned(role=role, message=message))
 
     def add(self, instruction: str) -> None:
         """Add this to the next turn. The first turn skips it: the task already includes it."""
         if self._begun:
-            self._observed = "\n\n".join(filter(None, [self._observed, instruction]))
+            self._observed.append(message_of("user", instruction))
 
     def replied(self, turn: Message) -> None:
         self._history.append(turn)
-        self._unanswered = turn.get("tool_calls", [])
+        self._unanswered = turn
+        self.has_called |= "tool_calls" in turn
 
     def observe(self, results: Sequence[Any]) -> None:
-        texts = [shown(result) for result in results]
-        if self._unanswered:
-            for call, text in zip(self._unanswered, texts, strict=True):
-                self._history.append({"role": "tool", "tool_call_id": call["id"], "content": text})
-            self._unanswered = []
-        elif texts:
-            latest = PROMPTS.render("observation", results=texts, repeated=texts == self._last)
-            self._last = texts
-            self._observed = "\n".join(filter(None, [self._observed, latest]))
+        texts = [(shown(result), *images_in(result)) for result in results]
+        for answer in answers_to(self._unanswered, results, repeated=texts == self._last):
+            if answer["role"] == "tool":
+                self._history.append(answer)
+            else:
+                self._observed.append(answer)
+        self._unanswered, self._last = {}, texts or self._last

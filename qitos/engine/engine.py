@@ -18,9 +18,10 @@ from qitos.core.tool import ToolRegistry
 from qitos.core.usage import Usage
 from qitos.engine import events, hooks
 from qitos.engine.budget import RuntimeBudget
-from qitos.engine.conversation import Conversation, next_decision
+from qitos.engine.conversation import Conversation
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
+from qitos.engine.deciding import next_decision
 from qitos.engine.inline import inline_runtime
 from qitos.engine.inputs import Files, check_task
 from qitos.engine.jobs import Job
@@ -261,12 +262,14 @@ class _Run(Generic[StateT]):
             return decision
         system = hooks.call_hook(self.agent, "build_system_prompt", **values)
         prompt = hooks.call_hook(self.agent, "prepare", **values)
-        turns = self.conversation.turns(self.task, prompt, self.observation.get("instruction"))
-        agent = self.agent
+        agent, said = self.agent, self.conversation
+        said.watch_system(agent.role, system)
+        turns = said.turns(self.task, prompt, self.observation.get("instruction"))
+        parser, temperature = agent.model_parser, agent.temperature
         decision, turn = next_decision(
-            agent.role, system, turns, self.tools, agent.model_parser, agent.temperature
+            agent.role, system, turns, self.tools, parser, temperature, said.has_called
         )
-        self.conversation.replied(turn)
+        said.replied(turn)
         return decision
 
     def _act(self, decision: Decision[Any]) -> tuple[list[Any], list[str]]:

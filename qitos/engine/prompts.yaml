@@ -28,6 +28,16 @@ observation: |
   Observation: {{ result }}
   {% endfor %}
 
+# A turn with native calls, for a model that goes on in text.
+calls: |
+  {{ thought or "" }}
+  {% for action in actions %}
+  Action: {{ action }}
+  {% endfor %}
+
+written_call: |
+  A call that is written as text is not run. Make a real tool call, or start with "Final Answer:".
+
 go_on: |
   Go on with the task.
 
@@ -38,6 +48,9 @@ malformed: |
 truncated: |
   That reply was cut off at the token limit, and nothing in it was used. Reply again more briefly,
   and split long work over several replies if you can.
+  {% if calls %}
+  None of its calls was run: {{ calls | join(", ") }}. Send fewer at once, or shorter arguments.
+  {% endif %}
 
 cut: |
   [A result may have {{ limit }} characters. For the rest, call the tool again for a smaller part.]

@@ -1,17 +1,15 @@
 """One ReAct trial as a job, and the tools that the acting methods share."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from qitos.core.decision import Action, Decision, Failure
-from qitos.core.errors import ToolError, TruncatedReply
+from qitos.core.errors import TruncatedReply
+from qitos.core.messages import images_in
 from qitos.core.prompts import Prompts
 from qitos.core.state import StateSchema
-from qitos.core.text import shorten
 from qitos.core.tool import Tool, ToolRegistry
-from qitos.engine import events
 from qitos.engine.conversation import shown
 from qitos.engine.engine import Engine
 from qitos.engine.jobs import Job, Lane, job
@@ -20,7 +18,6 @@ from qitos.kit.listing import file_listing
 from qitos.kit.react import ReActAgent
 from qitos.kit.tools import WORKSPACE_TOOLS as WORKSPACE_TOOLS  # Templates of 0.1 import it.
 from qitos.kit.tools import run_python, run_shell
-from qitos.kit.tools.documents import read_document, suffix_of
 
 PROMPTS = Prompts(__file__)
 
@@ -45,36 +42,16 @@ def with_files(task: str) -> str:
     return PROMPTS.render("task_with_files", task=task, files=file_listing())
 
 
-def with_file_texts(task: str) -> str:
-    """For a method without tools: the task after the small text files. It warns of the others."""
-    files = runtime().files
-    if not files.digest:
-        return task.strip()
-    room = most = runtime().options.shown.files
-    texts: dict[str, str] = {}
-    for path in sorted(files.paths(), key=files.size):
-        if files.size(path) + len(path) <= room:
-            with suppress(ToolError):
-                text = read_document(path, files.read(path), suffix_of(path)).text
-                room -= len(text) + len(path)  # A document may expand past it.
-                texts |= {path: text} if room >= 0 else {}
-    left = [path for path in files.paths() if path not in texts]
-    unread = shorten(", ".join(left), 300)
-    if left:
-        message = (
-            f"This method has no tools, and sees only {most:,} bytes of text files. Not read: "
-            f"{unread}. Raise sizes.files, or use a method with tools, such as reflexion."
-        )
-        runtime().warn_once(events.Warned(message=message))
-    return PROMPTS.render("task_with_texts", task=task, texts=texts, unread=unread)
-
-
 def step_of(decision: Decision[Action], results: Sequence[Any]) -> dict[str, Any]:
-    """A step as JSON: its `thought`, and each `action` with its `observation` and `problem`."""
-    actions = [
-        {"action": str(action), "observation": shown(result), "problem": _problem(result)}
-        for action, result in zip(decision.actions, results, strict=True)
-    ]
+    """A step as JSON: its `thought`, and each `action` with its `observation` and `problem`.
+
+    One that returned pictures also has `images`.
+    """
+    actions = []
+    for action, result in zip(decision.actions, results, strict=True):
+        done = {"action": str(action), "observation": shown(result), "problem": _problem(result)}
+        images = [image.to_json() for image in images_in(result)]
+        actions.append(done | {"images": images} if images else done)
     return {"thought": decision.rationale or "", "actions": actions}
 
 

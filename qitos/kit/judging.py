@@ -3,7 +3,7 @@
 import inspect
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -17,10 +17,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from qitos.core.awaiting import awaited
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import QitosError, UsageError
+from qitos.core.messages import Image
 from qitos.core.prompts import Prompts
 from qitos.core.text import as_text, shorten
 from qitos.engine.jobs import Job, job
 from qitos.engine.journal import jsonable
+from qitos.engine.pictures import about
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit.running import check_in_sandbox
@@ -47,10 +49,12 @@ class Judgement(BaseModel):
     score: float = Field(ge=0, le=1)
 
 
-def judge(role: str, task: str, answer: str, evidence: str = "") -> Judgement:
-    """Ask a model. `evidence` is anything else that it should see, such as a trajectory."""
-    prompt = PROMPTS.render("judge", task=task, answer=answer, evidence=evidence)
-    return runtime().ask_json(role, prompt, Judgement, system=PROMPTS.render("judge_system"))
+def judge(
+    role: str, task: str, answer: str, evidence: str = "", pictures: Iterable[Image] = ()
+) -> Judgement:
+    """Ask a model. `evidence` is anything else that it should read, such as a trajectory."""
+    prompt = about(pictures, PROMPTS.render("judge", task=task, answer=answer, evidence=evidence))
+    return runtime().ask_json(role, [prompt], Judgement, system=PROMPTS.render("judge_system"))
 
 
 def program_in(answer: str) -> str:

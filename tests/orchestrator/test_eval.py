@@ -1,5 +1,6 @@
 """Running, resuming and scoring evaluations, through `qitos.evaluate`."""
 
+import base64
 import csv
 import json
 import re
@@ -13,9 +14,11 @@ import qitos
 from qitos.core.errors import AuthenticationFailed, RequestRejected, UsageError
 from qitos.core.model import Reply
 from qitos.core.usage import Usage
+from qitos.recipes.methods import METHODS
 from qitos.testing import ScriptedEndpoint
 from qitos.testing.endpoint import Delayed, Raw
 from support.agreeable import reply_to
+from support.native import picture
 from support.processes import eventually, free_port
 
 PRICE = {"model.price": {"input": 1e6, "output": 0}}
@@ -253,6 +256,18 @@ def test_targets_reach_only_the_judge_whose_cost_is_apart_and_paid_once(lab):
     assert seen == {("direct", "scripted", False), ("eval.judge", "wise", True)}
     assert lab(data, scorer="judge", judge_model="wise", rescore=True)["direct"] == one
     assert lab.calls == 4
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_rows_picture_reaches_every_method_and_the_judge(lab, tmp_path, method):
+    (tmp_path / "a.png").write_bytes(picture())
+    (data := tmp_path / "data.json").write_text('[{"input": "Colour?", "files": ["a.png"]}]')
+    lab.reply = reply_to
+    lab(data, method, "judge")
+    assert [row["score"] for row in lab.rows()] == [1]
+    assert lab.endpoint.log[-1].role == "eval.judge"
+    encoded = base64.b64encode(picture()).decode()
+    assert {json.dumps(one.body).count(encoded) for one in lab.endpoint.log} == {1}
 
 
 def test_a_judge_that_was_cut_off_is_asked_again_on_a_retry(lab):

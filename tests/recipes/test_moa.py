@@ -204,9 +204,9 @@ def test_proposers_sample_and_a_set_temperature_reaches_the_aggregator(chosen, s
 
 def test_small_text_files_are_shown_and_the_rest_are_warned_of():
     model = ScriptedModel(SCRIPT)
-    files = {"a.txt": "café", "big.txt": "x" * 120_000, "c.png": b"\x89PNG\r\n\x1a\n\0"}
+    files = {"a.txt": "café", "big.txt": "x" * 120_000, "c.bin": b"\x89PNG\r\n\x1a\n\0"}
     (warning,) = warnings_of(MoAOrchestrator(model), files=files)
-    assert "Not read: big.txt, c.png" in warning
+    assert "Not read: big.txt, c.bin" in warning
     assert all("café" in one.text and "xx" not in one.text for one in model.requests)
 
 

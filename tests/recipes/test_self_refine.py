@@ -192,7 +192,7 @@ def test_small_text_files_are_shown_and_the_others_warned_of_once():
     files = {
         "a.txt": "content-a".encode("utf-16"),
         "big.txt": "x" * 120_000,
-        "pic.png": b"\x89PNG\0\0\0",
+        "pic.bin": b"\x89PNG\0\0\0",
     }
     model = ScriptedModel(script(0, 1))
     with inline_runtime(model, files=files) as current:
@@ -201,7 +201,7 @@ def test_small_text_files_are_shown_and_the_others_warned_of_once():
         SelfRefineAgent().run("the task")
     assert all("\ncontent-a" in one.text and "xxx" not in one.text for one in model.requests)
     (warning,) = {one.key: one.data["message"] for one in notes if one.kind == "warning"}.values()
-    assert "Not read: big.txt, pic.png." in warning
+    assert "Not read: big.txt, pic.bin." in warning
 
 
 def test_a_replay_makes_no_call():

@@ -2,16 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from numbers import Real
 from typing import Any
 
 from qitos.core.awaiting import awaited
 from qitos.core.errors import UsageError
+from qitos.core.messages import Image
 from qitos.core.prompts import Prompts
+from qitos.engine.active import active_options
 from qitos.engine.catalog import load, reference
+from qitos.engine.inputs import gather
 from qitos.engine.journal import jsonable
+from qitos.engine.pictures import prominent
 from qitos.engine.workspace import Workspace
 from qitos.kit.judging import judge
+from qitos.kit.tools.documents import pictures_of
 from qitos_orchestrator.evaluation.arms import source_fingerprint
 from qitos_orchestrator.evaluation.code_scorer import Code
 from qitos_orchestrator.evaluation.scorers import (
@@ -36,8 +42,16 @@ class Judge(Scorer):
 
     def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
         evidence = PROMPTS.render("reference", target=text_of(task.target))
-        found = judge(JUDGE_ROLE, task.input, text_of(answer), evidence)
+        found = judge(JUDGE_ROLE, task.input, text_of(answer), evidence, _pictures(task))
         return Grade(found.score, found.feedback)
+
+
+def _pictures(task: Task) -> list[Image]:
+    """As the row gave them, whatever the method made of its copies. They are in no journal yet."""
+    given, most = gather(task.files), active_options().shown.pictures
+    paths = prominent(given.paths(), given)
+    found = islice((one for path in paths for one in pictures_of(given, path, most)), most)
+    return [Image.of(one.data or given.blobs.get_blob(one.digest), one.name) for one in found]
 
 
 class _Contents(Mapping[str, bytes]):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from qitos.core.errors import BudgetExceeded, MalformedReply, QitosError
+from qitos.core.messages import Message, message_of
 from qitos.core.model import ModelRequest, Reply
 from qitos.core.text import plain_answer
 from qitos.engine.fan_out import LeftBehind
@@ -15,7 +16,7 @@ Row = dict[str, Any]
 
 
 def ask_text(
-    role: str, prompt: str, system: str | None, temperature: float | None, index: int = 0
+    role: str, prompt: str | Message, system: str | None, temperature: float | None, index: int = 0
 ) -> str:
     """One call for free text, where an empty reply is a failure."""
 
@@ -25,14 +26,14 @@ def ask_text(
         raise MalformedReply("It was empty.")
 
     opening = [{"role": "system", "content": system}] if system else []
-    messages = [*opening, {"role": "user", "content": prompt}]
+    messages = [*opening, message_of("user", prompt) if isinstance(prompt, str) else prompt]
     request, current = ModelRequest(role, messages, temperature=temperature), runtime()
     return current.ask_until(request, read, 1, current.models.pick(role, index))
 
 
 @job(name="sample")
 def sample(
-    index: int, role: str, prompt: str, system: str | None, temperature: float | None
+    index: int, role: str, prompt: str | Message, system: str | None, temperature: float | None
 ) -> Row:
     return {"index": index, "content": ask_text(role, prompt, system, temperature, index)}
 

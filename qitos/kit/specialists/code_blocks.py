@@ -8,8 +8,7 @@ from qitos.core.decision import Action, Decision
 from qitos.core.parser import ReActTextParser
 from qitos.core.prompts import Prompts
 from qitos.core.text import plain_answer
-from qitos.engine import keys
-from qitos.engine.runtime import runtime
+from qitos.engine.deciding import ANSWER_LABEL, calls_run_next
 
 PROMPTS = Prompts(__file__)
 RUN = "run"
@@ -27,7 +26,6 @@ _REFUSES = re.compile(r"\b(?:not|never|avoid|cannot|without|[wc]ould)\b|n['\u201
 _INTENDS = re.compile(
     r"\b(?:let me|let['\u2019]s|I['\u2019]ll|I will|I need to)\b|\binstead\W*$|^Thought:", re.I
 )
-_REPORT_LABEL = re.compile(r"^[*_#\s]*final answer[*_]*:", re.I | re.M)
 
 
 @dataclass(frozen=True)
@@ -42,15 +40,21 @@ class CodeBlockParser:
     def parse(self, text: str) -> Decision[Action]:
         plain = text.replace("\r\n", "\n")
         blocks = [one for one in _BLOCK.finditer(plain) if one["tag"].lower() in _LANGUAGES]
-        if blocks and _ran_before():
+        decision = self._decision(text, plain, blocks)
+        ran = calls_run_next() if blocks else []
+        differs = ran != [str(action) for action in decision.actions[: len(ran)]]
+        if differs and ran[0] == str(_action(blocks[0])):  # Version 0.1 ran every block.
             return Decision.act(list(map(_action, blocks)))
+        return decision
+
+    def _decision(self, text: str, plain: str, blocks: list[re.Match[str]]) -> Decision[Action]:
         decision = ReActTextParser().parse(text)
         if decision.actions:
             return decision
         if blocks and not self.calls_tools:
             if meant := self._meant(plain, blocks):
                 return Decision.act(list(map(_action, meant)))
-            if not self.has_result and not _REPORT_LABEL.search(plain):
+            if not self.has_result and not ANSWER_LABEL.search(plain):
                 return Decision.act([Action(RUN, error=PROMPTS.render("coder_unsure"))])
         return decision if decision.mode == "final" else Decision.final(plain_answer(text))
 
@@ -61,18 +65,11 @@ class CodeBlockParser:
         for block in blocks:
             lead_in = _SENTENCE_END.split(text[start : block.start()].strip())[-1]
             start = block.end()
-            if _REPORT_LABEL.search(text, 0, block.start()) or _REFUSES.search(lead_in):
+            if ANSWER_LABEL.search(text, 0, block.start()) or _REFUSES.search(lead_in):
                 continue
             if _INTENDS.search(lead_in) or (len(blocks) == 1 and not self.has_result):
                 meant.append(block)
         return meant
-
-
-def _ran_before() -> bool:
-    """Version 0.1 ran every block. Where one of its runs did, a replay must go the same way."""
-    current = runtime()
-    done = current.standing.get(keys.child(current.path, current.calls + 1))
-    return done is not None and done[0] == f"tool {RUN}"
 
 
 def _action(block: re.Match[str]) -> Action:

@@ -11,7 +11,7 @@ from qitos.core.prompts import Prompts
 from qitos.core.state import StateSchema
 from qitos.core.text import as_text, shorten
 from qitos.core.tool import Tool, ToolRegistry
-from qitos.engine.conversation import protocol
+from qitos.engine.deciding import PROTOCOL
 from qitos.engine.runtime import runtime
 from qitos.kit.acting import is_repeating, step_of
 from qitos.kit.running import current_sandbox, describe_sandbox
@@ -77,8 +77,7 @@ class Coder(AgentModule[CoderState, dict[str, Any], Action]):
         )
 
     def build_system_prompt(self, state: CoderState) -> str:
-        how = protocol(self.role, self.tool_registry)
-        return PROMPTS.render("coder", environment=state.environment, protocol=how)
+        return PROMPTS.render("coder", environment=state.environment, protocol=PROTOCOL)
 
     def prepare(self, state: CoderState) -> None:
         has_result = bool(state.steps) and not state.metadata["failed"]

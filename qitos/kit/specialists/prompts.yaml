@@ -32,7 +32,7 @@ coder_report: |
 
 analyst: |
   You are the analyst of a team. Carry out the instruction at the end of the brief, from what the
-  brief says and what you know. You have no tools, and cannot see the files. Your reply is your
+  brief says or shows and what you know. You have no tools, and cannot open files. Your reply is your
   report: give the conclusion, the reasoning that supports it, and what is uncertain.
 
 file_surfer: |

@@ -1,4 +1,4 @@
-"""The specialists that work through tools in the ReAct format."""
+"""The specialists that work through tools."""
 
 from typing import TYPE_CHECKING, Any
 

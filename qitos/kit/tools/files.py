@@ -10,6 +10,7 @@ from functools import partial
 from qitos.core.errors import ToolError
 from qitos.core.text import shorten
 from qitos.core.tool import Tool, tool
+from qitos.engine.pictures import is_picture
 from qitos.engine.runtime import runtime
 from qitos.kit.tools.documents import (
     has_parts,
@@ -19,7 +20,6 @@ from qitos.kit.tools.documents import (
     suffix_of,
 )
 from qitos.kit.tools.documents.archive import Archive, refuse_bomb
-from qitos.kit.tools.documents.pictures import is_picture
 from qitos.kit.tools.documents.source import BinaryFile, Source
 from qitos.kit.tools.paging import PageCache, PagedText, Shown, excerpts, first_matches
 from qitos.kit.tools.searching import Finder, phrase_finder, regex_finder

@@ -4,10 +4,11 @@ import re
 
 from qitos.core.messages import Image
 from qitos.core.text import counted
+from qitos.engine.pictures import is_picture
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit.sandbox.output import with_note
-from qitos.kit.tools.documents.pictures import is_picture, is_viewable
+from qitos.kit.tools.documents.pictures import is_viewable
 from qitos.kit.tools.paging import MAX_IMAGES, Shown
 
 _MAX_NAMED = 10

@@ -6,18 +6,22 @@ from typing import Any
 from pydantic import SkipValidation
 
 from qitos.core.checked import NonNegative, PositiveCount, Share, checked
+from qitos.core.messages import images_in
 from qitos.core.text import as_text
 from qitos.engine.jobs import job
+from qitos.engine.pictures import given_pictures, with_latest
 from qitos.engine.routing import Roles
-from qitos.kit.acting import trajectory_text, with_file_texts
+from qitos.kit.acting import trajectory_text
 from qitos.kit.judging import Verifier, judge, run_check, usable, verify_all, with_check
 from qitos.kit.patterns.sampling import Row, fill
+from qitos.kit.showing import with_file_contents
 from qitos.recipes.baselines.sampler import Sampler, SamplingState, files_of
 
 
 @job(name="judge_sample")
-def judge_sample(index: int, task: str, answer: str, evidence: str) -> Row:
-    return {"index": index} | judge("best_of_n.judge", task, answer, evidence).model_dump()
+def judge_sample(index: int, task: str, answer: str, evidence: str, pictures: Any = ()) -> Row:
+    found = judge("best_of_n.judge", task, answer, evidence, images_in(pictures))
+    return {"index": index} | found.model_dump()
 
 
 class BestOfNAgent(Sampler):
@@ -77,11 +81,12 @@ class BestOfNAgent(Sampler):
             row.update(found.model_dump(), passed=found.score >= self.success_threshold)
 
     def _judge(self, task: str, rows: list[Row]) -> None:
-        task = task if self.toolset.tools else with_file_texts(task)
-        jobs = [
-            judge_sample(
-                index, task, as_text(row["content"]), trajectory_text(row.get("steps", []))
-            ).using(label=f"judge {index + 1}")
-            for index, row in enumerate(rows)
-        ]
+        task, given = (task, given_pictures()) if self.toolset.tools else with_file_contents(task)
+        jobs = []
+        for index, row in enumerate(rows):
+            answer, steps = as_text(row["content"]), row.get("steps", [])
+            evidence = trajectory_text(steps), with_latest(given, steps)
+            jobs.append(
+                judge_sample(index, task, answer, *evidence).using(label=f"judge {index + 1}")
+            )
         fill(rows, jobs)

@@ -10,10 +10,11 @@ from qitos.core.checked import NonNegative, checked
 from qitos.core.decision import Decision
 from qitos.core.state import StateSchema
 from qitos.engine.jobs import Job
+from qitos.engine.pictures import about
 from qitos.engine.routing import Roles
 from qitos.engine.runtime import runtime
-from qitos.kit.acting import with_file_texts
 from qitos.kit.patterns.sampling import sample
+from qitos.kit.showing import with_file_contents
 
 
 class DirectAgent(AgentModule[StateSchema, dict[str, Any], Job]):
@@ -39,6 +40,7 @@ class DirectAgent(AgentModule[StateSchema, dict[str, Any], Job]):
         return [sample]
 
     def decide(self, state: StateSchema, observation: dict[str, Any]) -> Decision[Job]:
-        prompt, advice = with_file_texts(state.task), observation.get("instruction")
+        task, pictures = with_file_contents(state.task)
+        prompt, advice = about(pictures, task), observation.get("instruction")
         job = sample(0, "direct", prompt, advice, self.temperature).using(label="direct")
         return Decision.final(runtime().run(job)["content"])

@@ -12,11 +12,13 @@ from qitos.engine.active import active_options
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
 from qitos.engine.jobs import Job, job
+from qitos.engine.pictures import about
 from qitos.engine.routing import Roles
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
-from qitos.kit.acting import Toolset, cut_off, run_trial, with_file_texts
+from qitos.kit.acting import Toolset, cut_off, run_trial
 from qitos.kit.patterns.sampling import Row, fill, sample, temperatures
+from qitos.kit.showing import with_file_contents
 
 
 @dataclass
@@ -123,7 +125,8 @@ class Sampler(AgentModule[SamplingState, dict[str, Any], Job], ABC):
         task = self.posed(state)
         each = enumerate(temperatures(self.role, self.temperature, self.n))
         if not self.toolset.tools:
-            prompt = with_file_texts(task)
+            task, pictures = with_file_contents(task)
+            prompt = about(pictures, task)
             return [sample(index, self.role, prompt, system, heat) for index, heat in each]
         given = self.role, task, system, self.toolset.names(), state.max_steps
         return [sample_trial(n, *given, heat).using(lane=self.toolset.lane) for n, heat in each]

@@ -11,6 +11,7 @@ from qitos.core.decision import Decision
 from qitos.core.model import LLM
 from qitos.engine.critic import Critic
 from qitos.engine.jobs import Job
+from qitos.engine.pictures import given_pictures
 from qitos.engine.routing import Roles
 from qitos.engine.runtime import runtime
 from qitos.kit.acting import Toolset, sampling_temperature, with_files
@@ -112,4 +113,5 @@ class LATSAgent(AgentModule[LATSState, dict[str, Any], Job]):
             width=self.width,
             max_depth=self.max_depth or runtime().options.turns // 2,
             value_weight=self.value_weight,
+            pictures=[image.to_json() for image in given_pictures()],
         )

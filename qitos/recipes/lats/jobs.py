@@ -2,15 +2,18 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from qitos.core.decision import Action, Decision
 from qitos.core.errors import BudgetExceeded, ContextOverflow, MalformedReply, TruncatedReply
+from qitos.core.messages import Image, images_in
 from qitos.core.text import as_text
 from qitos.core.tool import ToolRegistry
-from qitos.engine.conversation import next_decision, shown
+from qitos.engine.conversation import answers_to, shown
+from qitos.engine.deciding import next_decision
 from qitos.engine.jobs import JobResult, Lane, job
 from qitos.engine.journal import fingerprint, jsonable
+from qitos.engine.pictures import about, with_latest
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit.acting import tools_named
@@ -36,6 +39,12 @@ class Brief(TypedDict):
     width: int
     max_depth: int
     value_weight: float
+    pictures: NotRequired[list[dict[str, str]]]
+    """Those of the task. A job that a release before 0.3 queued has none."""
+
+
+def _pictures(brief: Brief) -> list[Image]:
+    return list(images_in(brief.get("pictures")))
 
 
 def files_of(node: Node) -> Workspace:
@@ -49,16 +58,19 @@ def sample_step(brief: Brief, path: Path, index: int) -> dict[str, Any]:
     current.models = current.models.overlaid(None, {EXPAND: current.models.pick(EXPAND, index)})
     opening = "\n\n".join(filter(None, [brief["task"], brief["lessons"]]))
     is_last = len(path) >= brief["max_depth"]
-    decision, _ = next_decision(
+    so_far = turns(about(_pictures(brief), opening), path[1:], is_last)
+    decision, turn = next_decision(
         EXPAND,
         PROMPTS.render("system"),
-        turns(opening, path[1:], is_last),
+        so_far,
         tools,
         temperature=brief["temperature"],
+        has_called=any("tool_calls" in message for message in so_far),
     )
     results = [current.call_tool(tools, action) for action in decision.actions]
     node = new_node(current.files.digest)
     node["depth"], node["thought"] = len(path), decision.rationale or ""
+    node["messages"] = [turn, *answers_to(turn, results)]
     node["key"] = fingerprint(jsonable(_normalised(decision, tools)))
     node["closed"] = is_last or decision.mode == "final"
     if decision.mode == "final":
@@ -89,9 +101,10 @@ def value_step(brief: Brief, path: Path) -> Judgement:
     """A model's reward for an answer, or its estimate for an unfinished path."""
     task, answer = brief["task"], path[-1]["answer"]
     evidence = PROMPTS.render("evidence", lessons=brief["lessons"], path=path_text(path[1:]))
+    pictures = with_latest(_pictures(brief), path)
     if answer is not None:
-        return judge("lats.value", task, answer, evidence)
-    prompt = PROMPTS.render("value", task=task, evidence=evidence)
+        return judge("lats.value", task, answer, evidence, pictures)
+    prompt = [about(pictures, PROMPTS.render("value", task=task, evidence=evidence))]
     return runtime().ask_json(
         "lats.value", prompt, Judgement, system=PROMPTS.render("value_system")
     )
@@ -115,8 +128,8 @@ def roll_out(brief: Brief, path: Path) -> dict[str, Any]:
 
 
 @job(name="lats.reflect")
-def reflect(task: str, failure: str) -> str:
-    prompt = PROMPTS.render("reflect", task=task, failure=failure)
+def reflect(task: str, failure: str, pictures: Any = ()) -> str:
+    prompt = [about(images_in(pictures), PROMPTS.render("reflect", task=task, failure=failure))]
     return runtime().ask("lats.reflect", prompt, system=PROMPTS.render("reflect_system"))
 
 

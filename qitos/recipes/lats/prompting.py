@@ -17,16 +17,22 @@ def path_text(steps: Sequence[Node]) -> str:
     return "\n".join(filter(None, parts))
 
 
-def turns(opening: str, steps: Sequence[Node], is_last: bool) -> list[Message]:
+def turns(opening: Message, steps: Sequence[Node], is_last: bool) -> list[Message]:
     """A path as the conversation that led to it."""
-    messages: list[Message] = [{"role": "user", "content": opening}]
+    messages = [opening]
     for step in steps:
-        observed = PROMPTS.render("observed", step=step) or PROMPTS.render("go_on")
-        messages.append({"role": "assistant", "content": PROMPTS.render("said", step=step)})
-        messages.append({"role": "user", "content": observed})
+        messages += step.get("messages") or _retold(step)
+        if messages[-1]["role"] == "assistant":
+            messages.append({"role": "user", "content": PROMPTS.render("go_on")})
     if is_last:
         messages.append({"role": "user", "content": PROMPTS.render("last_step")})
     return messages
+
+
+def _retold(step: Node) -> list[Message]:
+    said = {"role": "assistant", "content": PROMPTS.render("said", step=step)}
+    observed = PROMPTS.render("observed", step=step)
+    return [said, {"role": "user", "content": observed}] if observed else [said]
 
 
 def lessons(failed_paths: Sequence[str], reflections: Sequence[str]) -> str:

@@ -56,7 +56,8 @@ class Search:
     def reflect(self) -> None:
         state = self.state
         if failures := state.failed_paths[len(state.reflections) :]:
-            results = runtime().fan_out([reflect(state.task, failure) for failure in failures])
+            pictures = self.brief["pictures"]
+            results = runtime().fan_out([reflect(state.task, one, pictures) for one in failures])
             state.reflections += [text or "" for text in values_of(results)]
 
     def _attach(self, simulation: _Simulation, levels: Sequence[list[Node]]) -> None:
@@ -123,13 +124,16 @@ class Search:
             failure = PROMPTS.render("failed_path", path=path_text(path[1:]), feedback=feedback)
             if failure not in state.failed_paths and not state.exhausted:
                 state.failed_paths.append(failure)
+        changed = [node for node in path if node["id"] < self._reported]
+        changed += state.tree[self._reported :]
         simulated = events.Simulated(
             number=state.simulations_done,
             path=[node["id"] for node in path],
             reward=None if cut_short else simulation.reward,
             answer=end["answer"],
-            changed=[node for node in path if node["id"] < self._reported]
-            + state.tree[self._reported :],
+            changed=[
+                {key: part for key, part in one.items() if key != "messages"} for one in changed
+            ],
         )
         runtime().note(simulated)
         self._reported = len(state.tree)

@@ -4,7 +4,9 @@ import json
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
+
+from qitos.core.messages import Message
 
 
 class Node(TypedDict):
@@ -28,6 +30,9 @@ class Node(TypedDict):
     value: float
     closed: bool
     """Nothing is left to try at or below it."""
+    messages: NotRequired[list[Message]]
+    """The model's turn with its reasoning, and the results with their pictures. The root has
+    none, nor has a step that a release before 0.3 sampled."""
 
 
 def new_node(files: str) -> Node:
@@ -62,7 +67,8 @@ def merged(samples: Sequence[Node]) -> list[Node]:
 
 
 def _spelling(node: Node) -> str:
-    return json.dumps([node["action"], node["answer"], node["thought"], node["observation"]])
+    said = [node["action"], node["answer"], node["thought"], node["observation"]]
+    return json.dumps([*said, node.get("messages")])
 
 
 def rate(node: Node, score: float | None, feedback: str, value_weight: float) -> None:

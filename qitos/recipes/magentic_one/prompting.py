@@ -4,6 +4,7 @@ from typing import Any
 
 from qitos.core.model import Message
 from qitos.core.prompts import Prompts
+from qitos.engine.pictures import about, given_pictures
 from qitos.engine.runtime import runtime
 from qitos.recipes.magentic_one.ledger import ReplyT, for_small_model
 from qitos.recipes.magentic_one.state import MagenticOneState
@@ -30,7 +31,8 @@ def ask(
 ) -> ReplyT:
     current = runtime()
     schema = for_small_model(reply) if current.options.small else reply
-    return current.ask_json(role, request, schema, system=system(state))
+    messages = [_opening(request)] if isinstance(request, str) else request
+    return current.ask_json(role, messages, schema, system=system(state))
 
 
 def continued(name: str, state: MagenticOneState, **values: Any) -> list[Message]:
@@ -40,7 +42,7 @@ def continued(name: str, state: MagenticOneState, **values: Any) -> list[Message
     A small model would copy its own earlier replies, so it gets one message that retells them.
     """
     if runtime().options.small:
-        return [_user(prompt(name, state, **values))]
+        return [_opening(prompt(name, state, **values))]
     messages, seen = [], 0
     opening = prompt("opening", state, facts=state.setting["facts"])
     for ledger in state.ledgers:
@@ -49,7 +51,11 @@ def continued(name: str, state: MagenticOneState, **values: Any) -> list[Message
         messages += [_user(asked), {"role": "assistant", "content": ledger["reply"]}]
         seen = ledger["turns"]
     messages.append(_user(prompt(name, state, turns=state.transcript[seen:], **values)))
-    return [_user(f"{opening}\n\n{messages[0]['content']}"), *messages[1:]]
+    return [_opening(f"{opening}\n\n{messages[0]['content']}"), *messages[1:]]
+
+
+def _opening(text: str) -> Message:
+    return about(given_pictures(), text)
 
 
 def _user(text: str) -> Message:

@@ -9,13 +9,15 @@ from qitos.core.agent import AgentModule
 from qitos.core.checked import NonNegative, PositiveCount, Share, checked
 from qitos.core.decision import Decision
 from qitos.core.errors import UsageError
+from qitos.core.messages import Message
 from qitos.core.prompts import Prompts
 from qitos.engine.critic import Critic
 from qitos.engine.jobs import Job
+from qitos.engine.pictures import about
 from qitos.engine.routing import Roles
 from qitos.engine.runtime import runtime
-from qitos.kit.acting import with_file_texts
 from qitos.kit.patterns.sampling import ask_text, fill, sample, temperatures
+from qitos.kit.showing import with_file_contents
 from qitos.recipes.moa.critic import MoACritic
 from qitos.recipes.moa.state import MoARecipeState
 
@@ -63,8 +65,8 @@ class MoAOrchestrator(AgentModule[MoARecipeState, dict[str, Any], Job]):
         if state.synthesis or not state.round_count:
             state.round_count, state.proposals, state.synthesis = state.round_count + 1, [], ""
         layer = 1 + sum(one["round"] == state.round_count for one in state.layers)
-        prompt = with_file_texts(state.task)
-        advice = observation.get("instruction")
+        task, pictures = with_file_contents(state.task)
+        prompt, advice = about(pictures, task), observation.get("instruction")
         system = PROMPTS.render("system", proposals=state.proposals, advice=advice)
         if layer < self.layers:
             self._propose(state, layer, prompt, system)
@@ -82,7 +84,7 @@ class MoAOrchestrator(AgentModule[MoARecipeState, dict[str, Any], Job]):
         proposals = (one for layer in reversed(state.layers) for one in layer["proposals"])
         return next((one["content"] for one in proposals if "content" in one), None)
 
-    def _propose(self, state: MoARecipeState, layer: int, prompt: str, system: str) -> None:
+    def _propose(self, state: MoARecipeState, layer: int, prompt: Message, system: str) -> None:
         rows = [{"proposer": f"proposer {n + 1}"} for n in range(state.proposer_count)]
         jobs = [
             sample(index, PROPOSE, prompt, system, temperature).using(label=rows[index]["proposer"])

@@ -8,8 +8,8 @@ from qitos.core.prompts import Prompts
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
 from qitos.engine.runtime import active_runtime, runtime
-from qitos.kit.acting import with_file_texts
 from qitos.kit.judging import judge
+from qitos.kit.showing import with_file_contents
 from qitos.recipes.moa.state import MoARecipeState
 
 PROMPTS = Prompts(__file__)
@@ -46,8 +46,9 @@ class MoACritic(Critic):
         return self._judge(state)
 
     def _judge(self, state: MoARecipeState) -> CriticResult:
+        task, pictures = with_file_contents(state.task)
         try:
-            found = judge("moa.judge", with_file_texts(state.task), state.synthesis)
+            found = judge("moa.judge", task, state.synthesis, pictures=pictures)
         except ModelError as error:
             if error.ends_run:
                 raise

@@ -9,6 +9,7 @@ from qitos.core.prompts import Prompts
 from qitos.core.text import as_text
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
+from qitos.engine.pictures import about, given_pictures, with_latest
 from qitos.engine.runtime import active_runtime
 from qitos.kit.acting import step_of
 from qitos.kit.judging import Judgement, judge
@@ -78,7 +79,8 @@ def _judged(task: str, trial: dict[str, Any]) -> Judgement:
         return Judgement(score=float(worked), feedback=_evidence(trial))
     if trial["answer"] is None:
         return Judgement(score=0, feedback=PROMPTS.render("no_answer"))
-    return judge("reflexion.evaluate", task, as_text(trial["answer"]), _evidence(trial))
+    pictures = with_latest(given_pictures(), trial["steps"])
+    return judge("reflexion.evaluate", task, as_text(trial["answer"]), _evidence(trial), pictures)
 
 
 def _lesson(state: ReflexionState, trial: dict[str, Any]) -> str:
@@ -88,8 +90,9 @@ def _lesson(state: ReflexionState, trial: dict[str, Any]) -> str:
     prompt = PROMPTS.render(
         "reflect", task=state.task, lessons=state.lessons(), evidence=_evidence(trial), trial=trial
     )
+    asked = [about(with_latest(given_pictures(), trial["steps"]), prompt)]
     try:
-        lesson = current.ask("reflexion.reflect", prompt, system=PROMPTS.render("reflect_system"))
+        lesson = current.ask("reflexion.reflect", asked, system=PROMPTS.render("reflect_system"))
     except TruncatedReply as error:  # Half a lesson still helps, and must not become the answer.
         current.warn(str(error))
         lesson = error.details["text"]

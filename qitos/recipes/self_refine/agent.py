@@ -8,10 +8,11 @@ from qitos.core.decision import Decision
 from qitos.core.model import LLM
 from qitos.core.prompts import Prompts
 from qitos.engine.critic import Critic
+from qitos.engine.pictures import about
 from qitos.engine.routing import Roles
 from qitos.engine.runtime import runtime
 from qitos.kit import judging
-from qitos.kit.acting import with_file_texts
+from qitos.kit.showing import with_file_contents
 from qitos.recipes.self_refine.critic import SelfRefineCritic
 from qitos.recipes.self_refine.state import SelfRefineState
 
@@ -46,8 +47,8 @@ class SelfRefineAgent(AgentModule[SelfRefineState, dict[str, Any], Any]):
         advice = observation.get("instruction")
         if advice and state.drafts[-1]["feedback"] is None:  # From a critic of the user's own.
             state.note_feedback(advice, state.drafts[-1]["score"])
-        task = with_file_texts(judging.with_check(state.task, self.verify))
-        turns = [{"role": "user", "content": task}]
+        task, pictures = with_file_contents(judging.with_check(state.task, self.verify))
+        turns = [about(pictures, task)]
         for draft in state.drafts:
             further = advice if draft is state.drafts[-1] and advice != draft["feedback"] else None
             request = PROMPTS.render("refine", feedback=draft["feedback"], advice=further)

@@ -8,8 +8,8 @@ from qitos.core.prompts import Prompts
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
 from qitos.engine.runtime import Runtime, active_runtime
-from qitos.kit.acting import with_file_texts
 from qitos.kit.judging import judge
+from qitos.kit.showing import with_file_contents
 from qitos.recipes.self_refine.state import SelfRefineState
 
 PROMPTS = Prompts(__file__)
@@ -60,7 +60,8 @@ class SelfRefineCritic(Critic):
         current = active_runtime()
         if current is None:
             return 0.0
-        judged = judge("self_refine.feedback", with_file_texts(task), draft)
+        task, pictures = with_file_contents(task)
+        judged = judge("self_refine.feedback", task, draft, pictures=pictures)
         if current in _STATES:
             _STATES[current].note_feedback(judged.feedback, judged.score)
         return judged.score

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from qitos.core.errors import ToolError
 from qitos.core.messages import Image
+from qitos.engine.pictures import SUFFIXES, is_picture
 from qitos.engine.workspace import Workspace
 from qitos.kit.tools.documents import archive, docx, pdf, pictures, pptx, xlsx
 from qitos.kit.tools.documents.source import BinaryFile, Source
@@ -22,7 +23,7 @@ _ZIPPED: dict[str, _Reader] = {
     ".xlsm": xlsx.sections,
     ".zip": archive.sections,
 }
-_READERS = _ZIPPED | {".pdf": pdf.sections} | dict.fromkeys(pictures.SUFFIXES, pictures.sections)
+_READERS = _ZIPPED | {".pdf": pdf.sections} | dict.fromkeys(SUFFIXES, pictures.sections)
 
 
 def suffix_of(name: str) -> str:
@@ -81,7 +82,7 @@ def pictures_of(files: Workspace, path: str, most: int = 20) -> list[Image]:
     """The file itself if it is a picture, or the first of its scanned pages."""
     suffix = suffix_of(path)
     if suffix not in (".pdf", ".tif", ".tiff"):
-        return [Image(files.digest_of(path), path)] if pictures.is_picture(path) else []
+        return [Image(files.digest_of(path), path)] if is_picture(path) else []
     source = Source(path, files.read(path), suffix)
     read = pdf.scans if suffix == ".pdf" else pictures.sections
     with suppress(ToolError), source.reading():  # `read_document` says what is wrong with it.

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from qitos.engine.pictures import is_picture
 from qitos.kit.tools.documents.archive import Archive, refuse_bomb
 from qitos.kit.tools.documents.cell_formats import saved_number_text
-from qitos.kit.tools.documents.pictures import is_picture
 from qitos.kit.tools.documents.source import Source, Unreadable
 from qitos.kit.tools.documents.tables import markdown_table
 from qitos.kit.tools.paging import Section

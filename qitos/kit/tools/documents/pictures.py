@@ -11,17 +11,12 @@ from qitos.core.messages import Image
 from qitos.kit.tools.documents.source import Source, Unreadable
 from qitos.kit.tools.paging import Picture, Section
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 MAX_PIXELS = 80_000_000
 # Pillow knows many more, and runs another program for some.
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")
 
 # `MAX_PIXELS` refuses what this would only remark on, on the user's terminal.
 warnings.filterwarnings("ignore", message="Image size .* exceeds limit")
-
-
-def is_picture(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
 
 
 def is_viewable(data: bytes) -> bool:
