@@ -48,7 +48,9 @@ def read_completion(
     decoded: Decoded, usage: Usage, prompt: Prompt, sent: Json
 ) -> Completion | Fault:
     text, calls, state = _well_formed(decoded.text), decoded.calls, decoded.state
-    truncated, warnings = decoded.truncated, []
+    # In the Responses API, Ollama and llama.cpp call a reply completed that the limit cut off.
+    at_limit = decoded.usage.output_tokens == sent.get("max_output_tokens")
+    truncated, warnings = decoded.truncated or at_limit, []
     if decoded.garbled:  # Whoever reads an empty reply asks again.
         said = "The endpoint threw a reply away, as it did not fit the tools or the schema."
         return Completion(Reply("", usage), {}, [said])

@@ -175,6 +175,14 @@ def test_truncation_stops_and_headers(up, kind, stream):
     assert not provider.refused
 
 
+@pytest.mark.parametrize(("written", "truncated"), [(19, False), (20, True)])
+def test_a_completed_response_that_used_up_its_tokens_is_truncated(up, written, truncated):
+    output = [{"type": "message", "content": [{"text": "The capital"}]}]
+    usage = {"input_tokens": 46, "output_tokens": written}
+    provider = up(Responses, [Raw(200, {"status": "completed", "output": output, "usage": usage})])
+    assert Caller(provider.model(max_tokens=20))().truncated is truncated
+
+
 class TestStrictSchemas:
     @pytest.mark.parametrize("kind", APIS)
     def test_closed_where_nothing_is_optional(self, up, kind):
