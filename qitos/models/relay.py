@@ -26,10 +26,10 @@ class Relay:
         self._written, self._half = [], ""
 
     def finish(self, text: str) -> None:
-        """Leave the listener with exactly `text`, which may not have come as a stream."""
+        """Leave the listener with `text`, which may not have come as a stream."""
         written, self._half = "".join(self._written), ""
         if text.startswith(written):
             self.write(text[len(written) :])
-        else:
+        elif text.strip() != written.strip():  # llama.cpp streams no leading line break.
             self.restart()
             self.write(text)

@@ -363,6 +363,18 @@ class TestListening:
         ask(stop=("\nEND",))
         assert ask.heard[-2:] == [None, "a"]
 
+    def test_space_around_the_reply_is_no_reason_to_start_again(self, up):
+        output = [{"type": "message", "content": [{"text": "\nParis"}]}]
+        events = [
+            {"type": "response.output_text.delta", "delta": "Paris"},
+            {"type": "response.completed", "response": {"output": output}},
+        ]
+        body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        stream = Raw(200, body)
+        ask = Caller(up(Responses, [stream]).model(), listening=True)
+        ask()
+        assert ask.heard == ["Paris"]
+
     def test_half_a_character_is_held_back(self, up):
         deltas = [{"delta": {"content": "a\ud83d"}}, {"delta": {"content": "\ude00"}}]
         lines = [*(json.dumps({"choices": [one]}) for one in deltas), "[DONE]"]
