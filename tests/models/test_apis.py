@@ -11,6 +11,8 @@ import pytest
 from qitos.core import errors
 from qitos.core.model import Reply
 from qitos.core.usage import Usage
+from qitos.kit.judging import Judgement
+from qitos.recipes.magentic_one.ledger import ProgressLedger
 from qitos.testing.endpoint import Raw
 from support.calls import NUMBER, TOOLS, Caller, error, user
 from support.providers import (
@@ -214,12 +216,21 @@ class TestStrictSchemas:
         sent = provider.log[0].body["response_format"]["json_schema"]
         assert sent == {"name": "reply", "schema": schema}
 
-    def test_anthropic_is_not_sent_bounds(self, up):
+    def test_anthropic_is_told_bounds_in_words(self, up):
         provider = up(Anthropic, "{}")
         Caller(provider.model())(
             schema=NUMBER | {"properties": {"n": {"type": "integer", "minimum": 0}}}
         )
-        assert "output_config" not in provider.log[0].body
+        sent = provider.log[0].body["output_config"]["format"]["schema"]
+        assert sent["properties"]["n"] == {"type": "integer", "description": "(minimum: 0)"}
+
+    @pytest.mark.parametrize("kind", APIS)
+    @pytest.mark.parametrize("reply", [ProgressLedger, Judgement])
+    def test_our_own_replies_are_strict(self, up, kind, reply):
+        provider = up(kind, "{}")
+        Caller(provider.model())(schema=reply.model_json_schema())
+        assert provider.script.requests[0].schema["additionalProperties"] is False
+        assert not provider.refused
 
     @pytest.mark.parametrize("kind", APIS)
     def test_a_refusal_steps_down_for_good(self, up, kind):

@@ -8,6 +8,7 @@ from qitos.models.body import Json, as_object
 _KEPT = {"type", "enum", "const", "description", "title", "required", "$ref"}
 _NOTES = {"default", "examples", "$schema"}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"}
+_LIMITS = _BOUNDS | {"minLength", "maxLength"}
 
 
 class _NotStrict(Exception):
@@ -15,10 +16,11 @@ class _NotStrict(Exception):
 
 
 def strict_form(schema: Any, draft: Draft, bounds: bool = True) -> Json | None:
-    """None if that would refuse a value that the reader takes, or take one that it refuses.
+    """None if that would refuse a value that the reader takes, so no field may be optional.
 
-    So no field may be optional. Objects are closed, since nobody reads a field that they do not
-    name. `bounds` is whether the API enforces those of numbers and lists.
+    Objects are closed, since nobody reads a field that they do not name. `bounds` is whether the
+    API enforces those of numbers and lists. A limit that it does not is said in the description,
+    and the reader checks it.
     """
     if "strict" in draft.refused or as_object(schema).get("type") != "object":
         return None
@@ -41,8 +43,10 @@ def _strict(schema: Any, kept: set[str]) -> Json:
             strict[key] = _strict(value, kept)
         elif key in kept:
             strict[key] = value
-        elif key not in _NOTES and (key, value) != ("additionalProperties", False):
+        elif key not in _NOTES | _LIMITS and (key, value) != ("additionalProperties", False):
             raise _NotStrict
+    if limits := [f"{key}: {schema[key]}" for key in schema if key in _LIMITS - kept]:
+        strict["description"] = f"{strict.get('description', '')} ({', '.join(limits)})".lstrip()
     kind = schema.get("type")
     kinds = kind if isinstance(kind, list) else [kind]
     if ("$ref" in strict and len(strict) > 1) or ("array" in kinds and "items" not in strict):
