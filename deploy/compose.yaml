@@ -11,6 +11,9 @@ x-qitos: &qitos
     QITOS_MODEL: ${QITOS_MODEL:-}
     OPENAI_BASE_URL: ${OPENAI_BASE_URL:-}
     OPENAI_API_KEY: ${OPENAI_API_KEY:-}
+    ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
+    GEMINI_API_KEY: ${GEMINI_API_KEY:-}
+    AZURE_OPENAI_API_KEY: ${AZURE_OPENAI_API_KEY:-}
   depends_on:
     redis: {condition: service_healthy}
   healthcheck:
