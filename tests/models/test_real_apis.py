@@ -27,7 +27,8 @@ pytestmark = [
 @pytest.fixture(params=["chat", "responses", "anthropic"])
 def settings(request, monkeypatch):
     """`settings(name)` describes that model in each API, with qitos's defaults otherwise."""
-    monkeypatch.delenv("QITOS_CONFIG", raising=False)
+    for name in ["QITOS_CONFIG", "QITOS_MODEL", "OPENAI_BASE_URL"]:  # Of the default model.
+        monkeypatch.delenv(name, raising=False)
     # `temperature` is not sent in Anthropic's API, which has none. Ollama takes one all the same.
     shared = {"base_url": URL, "api": request.param, "extra_body": {"temperature": 0}}
     return lambda name, **more: {"model": name, "max_tokens": 100} | shared | more
