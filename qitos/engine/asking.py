@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import MalformedReply, QitosError, TruncatedReply
@@ -25,15 +25,22 @@ PROMPTS = Prompts(__file__)
 
 
 def ask_until(
-    scope: Scope, model: Model, request: ModelRequest, read: Callable[[Reply], T], attempts: int
+    scope: Scope,
+    model: Model,
+    request: ModelRequest,
+    read: Callable[[Reply], T],
+    attempts: int,
+    native_tools: bool | Literal["auto"] = "auto",
 ) -> T:
-    """Return what `read` makes of a reply. It raises `MalformedReply` to have one asked again."""
-    if not all(map(is_plain, request.messages)):
-        messages = jsonable(list(map(normal, request.messages)), scope.session.journal)
-        request = replace(request, messages=messages)
-    path, asked = scope.next_path(), request
+    """Return what `read` makes of a reply. It raises `MalformedReply` to have one asked again.
+
+    `native_tools` chooses between `request` and its `without_tools`. A call has the key of
+    `request` either way, so a resumed run finds it whatever its new model can do.
+    """
+    path, asked = scope.next_path(), _stored(scope, request)
+    request = asked
     for attempt in count(1):
-        key, reply, replayed = _call(scope, keys.child(path, attempt), model, asked)
+        key, reply, replayed = _call(scope, keys.child(path, attempt), model, asked, native_tools)
         try:
             if reply.truncated:
                 raise TruncatedReply(
@@ -64,6 +71,14 @@ def ask_until(
     raise AssertionError("count() has no end")
 
 
+def _stored(scope: Scope, request: ModelRequest) -> ModelRequest:
+    """With its images among the run's blobs, so that its messages only name them."""
+    if all(map(is_plain, request.messages)):
+        return request
+    messages = jsonable(list(map(normal, request.messages)), scope.session.journal)
+    return replace(request, messages=messages)
+
+
 def _followed_by(request: ModelRequest, more: list[Message]) -> ModelRequest:
     in_text = request.without_tools
     return replace(
@@ -90,7 +105,9 @@ class _LingeringGate:
             self._kept.close()
 
 
-def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple[str, Reply, bool]:
+def _call(
+    scope: Scope, path: str, model: Model, request: ModelRequest, native: bool | Literal["auto"]
+) -> tuple[str, Reply, bool]:
     session = scope.session
     # The model is no part of the key, so a run resumed on another model keeps what it paid for.
     given = [request.role, request.messages, request.schema, request.tools, request.temperature]
@@ -118,9 +135,8 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
         control = CallControl(
             session.cancel, gate, before_send, report, session.bulk, writer, get_blob
         )
-        sent = replace(request, request_id=request_id)
         try:
-            reply = _complete(model, sent, control)
+            sent, reply = _complete(scope, model, request, request_id, control, native)
         except QitosError as error:
             if (usage := error.details.pop("usage", None)) and session.counts_token_kinds:
                 message = f"A call of {request.role} failed, and its tokens count all the same."
@@ -138,19 +154,36 @@ def _call(scope: Scope, path: str, model: Model, request: ModelRequest) -> tuple
     return key, replace(reply, without_tools=call.without_tools), replayed
 
 
-def _complete(model: Model, request: ModelRequest, control: CallControl) -> Reply:
-    stepped_down, in_text = False, request.without_tools
+def _complete(
+    scope: Scope,
+    model: Model,
+    request: ModelRequest,
+    request_id: str,
+    control: CallControl,
+    native: bool | Literal["auto"],
+) -> tuple[ModelRequest, Reply]:
+    """The request that was sent in the end, and its reply."""
+    sent, in_text = request, request.without_tools
+
+    def ready() -> ModelRequest:
+        may_step_down = in_text and sent is request and native == "auto"
+        return replace(
+            _as_seen_by(model, sent, control),
+            request_id=request_id,
+            without_tools=step_down if may_step_down else None,
+        )
 
     def step_down() -> ModelRequest:
-        nonlocal stepped_down
-        stepped_down = True
+        nonlocal sent
         assert in_text is not None
-        return _as_seen_by(model, in_text(), control)
+        sent = in_text()
+        return ready()
 
-    request = replace(_as_seen_by(model, request, control), without_tools=in_text and step_down)
+    first = step_down() if in_text and not native else ready()
     with activated(None):  # An llm that wraps another must not journal that call again.
-        reply = model.complete(request, control)
-    return replace(reply, without_tools=stepped_down)
+        reply = model.complete(first, control)
+    reply = replace(reply, without_tools=sent is not request)
+    return replace(_stored(scope, sent), request_id=request_id), reply
 
 
 def _as_seen_by(model: Model, request: ModelRequest, control: CallControl) -> ModelRequest:

@@ -15,7 +15,7 @@ from qitos.core.parser import Parser, ReActTextParser
 from qitos.core.text import without_thinking
 from qitos.core.tool import ToolRegistry
 from qitos.engine import events, keys
-from qitos.engine.asking import PROMPTS
+from qitos.engine.asking import PROMPTS, ask_until
 from qitos.engine.runtime import activated, runtime
 from qitos.engine.tool_calls import Offer, action_of, in_text, sendable
 
@@ -44,8 +44,10 @@ def next_decision(
     is_ours = type(parser) is ReActTextParser or PROTOCOL in (system or "")
     if isinstance(parser, ReActTextParser):
         system = "\n\n".join(filter(None, [system, PROTOCOL]))
-    setting = spec.native_tools if (spec := current.models.pick(role).spec) else False
-    native = bool(tools) and (is_ours if setting == "auto" else bool(setting))
+    model = current.models.pick(role)
+    setting = model.spec.native_tools if model.spec else False
+    if setting == "auto" and not is_ours:
+        setting = False
 
     def request(natively: bool) -> ModelRequest:
         with activated(current):  # For its prompts: a model asks for text on a thread of its own.
@@ -57,8 +59,7 @@ def next_decision(
             asked = ModelRequest(role, messages, temperature=temperature)
         if not natively:
             return replace(asked, stop=(_OBSERVATION,) if tools else ())
-        fallback = (lambda: request(False)) if setting == "auto" else None
-        return replace(asked, tools=offer.natively(), without_tools=fallback)
+        return replace(asked, tools=offer.natively(), without_tools=lambda: request(False))
 
     def read(reply: Reply) -> tuple[Decision[Any], Message]:
         text, attempt = without_thinking(reply.text), next(attempts)
@@ -67,7 +68,7 @@ def next_decision(
             decision: Decision[Any] = Decision.act(list(map(action_of, calls)), text or None)
         elif not text:
             raise MalformedReply("It was empty.")
-        elif not native or reply.without_tools:
+        elif not tools or reply.without_tools:
             decision, text = _written(text, parser)
         elif has_called and not calls_run_next(attempt):  # Earlier releases ran such calls.
             decision = _report(text, parser)
@@ -80,7 +81,7 @@ def next_decision(
         return decision, message_of("assistant", *kept)
 
     attempts = count(1)
-    return current.ask_until(request(native), read, attempts=3)
+    return ask_until(current, model, request(bool(tools)), read, 3, setting)
 
 
 def calls_run_next(attempt: int | None = None) -> list[str]:

@@ -62,7 +62,7 @@ class Call(Result, kind="call"):
     usage: dict[str, Any]
     reasoning: dict[str, Any] | None = None
     without_tools: bool = False
-    """The server refused native tools, so it was sent these messages in their text form."""
+    """Its tools were taught in text: by the model's setting, or as the server refused them."""
     inherited: bool = False
     """A fork's copy of a call that its parent paid for."""
 

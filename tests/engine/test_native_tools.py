@@ -154,6 +154,40 @@ def test_a_fork_goes_on_in_text_after_native_turns(scripted_endpoint, qitos, tmp
     assert last[2] == {"role": "assistant", "content": "Action: write_file(path='0.txt', text='x')"}
 
 
+@pytest.mark.parametrize("role", METHODS)
+@pytest.mark.parametrize(("before", "after"), [("auto", False), (False, "auto"), (True, False)])
+def test_a_resume_keeps_its_calls_whatever_the_new_model_can_do(role, before, after):
+    def adding(request):
+        return as_asked(request, ("add", {"a": 40, "b": 2}))
+
+    journal = MemoryJournal()
+    broken = specified(script_for(role, ["", adding, KeyboardInterrupt()]), native_tools=before)
+    with pytest.raises(KeyboardInterrupt), inline_runtime(journal=journal):
+        run(METHODS[role](broken))
+    model = specified(script_for(role, ["Final Answer: 42"]), native_tools=after)
+    with inline_runtime(journal=journal):
+        run(METHODS[role](model))
+    (request,) = model.requests_for(role)
+    assert (bool(request.tools), turn_of(request)) == (bool(after), 1)
+    assert request.messages[-1]["content"].endswith("42")
+
+
+def test_a_resume_in_text_does_not_run_what_a_native_reply_quoted():
+    journal, report = MemoryJournal(), "I could have run:\nAction: add(1)"
+    for model in specified({"*": [ADDS, report]}), specified({}, native_tools=False):
+        with inline_runtime(journal=journal):
+            result = run(Agent(model))
+        assert (result.answer, results(result)) == (report, [42])
+
+
+def test_the_journal_holds_the_messages_that_were_sent():
+    for model in Refusing({"*": "ok"}), specified({"*": "ok"}, native_tools=False):
+        with inline_runtime() as root:
+            run(Agent(model))
+        (call,) = (one for one in root.session.journal.entries.values() if one.kind == "call")
+        assert call.data["messages"] == getattr(model, "inner", model).requests[0].messages
+
+
 def test_only_auto_steps_down_and_a_model_without_a_spec_stays_in_text():
     models = specified({"*": "ok"}, native_tools=True), ScriptedModel({"*": "ok"})
     for model in models:
@@ -252,6 +286,8 @@ def test_a_stored_run_that_ran_a_written_call_after_a_native_one_replays():
     replies = [ADDS, "Action: add(1, 2)", EndpointUnavailable("down")]
     with pytest.raises(EndpointUnavailable), inline_runtime(journal=journal):
         run(Agent(specified({"*": replies}, native_tools=False)))
+    for entry in journal.entries.values():
+        entry.data.pop("without_tools", None)  # Earlier releases did not store it.
     with inline_runtime(journal=journal) as root:
         root.standing = standing_in(journal.entries.values())
         assert results(run(Agent(specified({"*": ["3"]})))) == [42, 3]
