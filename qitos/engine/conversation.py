@@ -40,8 +40,6 @@ class Conversation:
     """It only grows at its end, so that a provider's prompt cache holds all that came before."""
 
     def __init__(self, history: History, policy: HistoryPolicy | None) -> None:
-        self.has_called = False
-        """Whether the model has made a native call."""
         self._history = history
         self._policy = policy
         self._unanswered: Message = {}
@@ -89,7 +87,6 @@ class Conversation:
     def replied(self, turn: Message) -> None:
         self._history.append(turn)
         self._unanswered = turn
-        self.has_called |= "tool_calls" in turn
 
     def observe(self, results: Sequence[Any]) -> None:
         texts = [(shown(result), *images_in(result)) for result in results]

@@ -33,12 +33,8 @@ def next_decision(
     tools: ToolRegistry,
     parser: Parser | None = None,
     temperature: float | None = None,
-    has_called: bool = False,
 ) -> tuple[Decision[Any], Message]:
-    """Ask the model what to do. Returns its decision, and its turn as history should keep it.
-
-    `has_called` says that it has made a native call in this conversation.
-    """
+    """Ask the model what to do. Returns its decision, and its turn as history should keep it."""
     current, offer, parser = runtime(), Offer(tools), parser or ReActTextParser()
     # An agent with a reply format or a parser of its own relies on text, and `auto` leaves it so.
     is_ours = type(parser) is ReActTextParser or PROTOCOL in (system or "")
@@ -65,12 +61,13 @@ def next_decision(
         text, attempt = without_thinking(reply.text), next(attempts)
         calls = [ToolCall(one["id"], one["name"], one["arguments"]) for one in reply.tool_calls]
         if calls:
+            current.has_called = True
             decision: Decision[Any] = Decision.act(list(map(action_of, calls)), text or None)
         elif not text:
             raise MalformedReply("It was empty.")
         elif not tools or reply.without_tools:
             decision, text = _written(text, parser)
-        elif has_called and not calls_run_next(attempt):  # Earlier releases ran such calls.
+        elif current.has_called and not calls_run_next(attempt):  # Earlier releases ran them.
             decision = _report(text, parser)
         else:
             decision, text = _written(_as_if_stopped(text, parser), parser)

@@ -265,9 +265,8 @@ class _Run(Generic[StateT]):
         agent, said = self.agent, self.conversation
         said.watch_system(agent.role, system)
         turns = said.turns(self.task, prompt, self.observation.get("instruction"))
-        parser, temperature = agent.model_parser, agent.temperature
         decision, turn = next_decision(
-            agent.role, system, turns, self.tools, parser, temperature, said.has_called
+            agent.role, system, turns, self.tools, agent.model_parser, agent.temperature
         )
         said.replied(turn)
         return decision

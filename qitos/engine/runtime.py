@@ -76,6 +76,8 @@ class Runtime(Scope):
         self.models = models
         self.files = files
         """The workspace. Assign another snapshot, such as a job's, to go on from that one."""
+        self.has_called = False
+        """Whether its agent's model has made a native call. Then nothing in its text is run."""
         self._aside: Runtime | None = None
         self._reusable: dict[str, str] = {}
         """The keys of the reusable jobs so far, by the hash of their input."""

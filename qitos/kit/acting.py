@@ -93,7 +93,8 @@ class _Actor(ReActAgent):
         self, state: StateSchema, observation: dict[str, Any], decision: Decision[Action]
     ) -> StateSchema:
         assert isinstance(state, _TrialState)
-        state.steps.append(step_of(decision, observation["action_results"]))
+        step = step_of(decision, observation["action_results"])
+        state.steps.append(step | {"has_called": True} if runtime().has_called else step)
         return state
 
     def should_stop(self, state: StateSchema) -> bool:
@@ -109,7 +110,9 @@ def run_trial(
     tools: list[str],
     max_steps: int | None,
     temperature: float | None,
+    has_called: bool = False,
 ) -> dict[str, Any]:
+    runtime().has_called = has_called
     actor = _Actor(tools=tools_named(tools))
     actor.role, actor.system = role, system
     actor.max_steps, actor.temperature = max_steps, temperature
@@ -134,12 +137,15 @@ def trial(
     system: str | None = None,
     max_steps: int | None = None,
     temperature: float | None = None,
+    earlier: Iterable[dict[str, Any]] = (),
 ) -> Job:
     """A job whose value holds the `answer` or None, the `steps`, and the `stop_reason`.
 
-    That is `final`, `max_steps`, `repeating` or `truncated`.
+    That is `final`, `max_steps`, `repeating` or `truncated`. `earlier` holds the steps of the
+    model's earlier trials: if it made a native call there, nothing in its text is run here.
     """
-    made = run_trial(role, task, system, toolset.names(), max_steps, temperature)
+    has_called = any(step.get("has_called") for step in earlier)
+    made = run_trial(role, task, system, toolset.names(), max_steps, temperature, has_called)
     return made.using(label=role, lane=toolset.lane)
 
 

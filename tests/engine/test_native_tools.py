@@ -27,7 +27,7 @@ from qitos.recipes.lats import LATSAgent
 from qitos.recipes.magentic_one import MagenticOneOrchestrator
 from qitos.recipes.reflexion import ReflexionAgent
 from qitos.testing import ScriptedModel, inline_runtime
-from support.magentic import one_round
+from support.magentic import DONE, ledger, one_round, script
 from support.native import as_asked, calling, specified, turn_of
 
 ADDS = calling(("add", {"a": 40, "b": 2}), text="Adding.")
@@ -110,8 +110,8 @@ def test_the_reasoning_comes_back_after_a_crash(role):
 
 @pytest.mark.parametrize("role", METHODS)
 def test_the_step_down_is_the_request_of_text_mode(role):
-    script = script_for(role, ["Action: add(40, 2)", "Final Answer: 42"])
-    refusing, in_text = Refusing(script), specified(script, native_tools=False)
+    replies = script_for(role, ["Action: add(40, 2)", "Final Answer: 42"])
+    refusing, in_text = Refusing(replies), specified(replies, native_tools=False)
     for model in refusing, in_text:
         assert run(METHODS[role](model), options=RunOptions(profile="small")).status == "completed"
     first, second = (
@@ -255,6 +255,20 @@ def test_after_a_native_call_quoted_code_is_the_answer_and_is_not_run(make, repo
     model = specified({"*": [calling(("list_files", {})), report], "lats.value": {"score": 1}})
     result = run(make(model), files={"n.txt": "1"})
     assert (result.answer, result.files.read("n.txt")) == (report, b"1")
+
+
+@pytest.mark.parametrize("report", QUOTING)
+def test_that_holds_in_the_coders_next_assignment(report):
+    rounds = [ledger(("coder", "look")), ledger(("coder", "explain")), DONE]
+    model = specified(script(rounds, coder=[calling(("list_files", {})), "Seen.", report]))
+    result = run(MagenticOneOrchestrator(model, ["coder"]), files={"n.txt": "1"})
+    assert (result.state.transcript[1]["report"], result.files.read("n.txt")) == (report, b"1")
+
+
+def test_that_holds_in_the_next_trial():
+    report = "Last time I ran:\nAction: add(1)"
+    model = specified({"reflexion.act": [ADDS, "No.", report], "reflexion.reflect": "Retry."})
+    assert run(ReflexionAgent(model, [add], verify=lambda answer: answer != "No.")).answer == report
 
 
 def test_that_holds_when_the_window_has_lost_the_call():

@@ -77,9 +77,14 @@ def consult(
     brief: str,
     tools: Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
+    has_called: bool = False,
 ) -> dict[str, Any]:
-    """Returns the specialist's `report`, whether it `succeeded`, and any files it `changed`."""
+    """Returns the specialist's `report`, whether it `succeeded`, and any files it `changed`.
+
+    Once its model has made a native call, that also has `has_called`, for its next assignment.
+    """
     current = runtime()
+    current.has_called = has_called
     code, before = current.resolve(specialist), current.files
     role = f"specialist.{code.name}"
     llm = current.models.pick(role) if inspect.isclass(code) else None
@@ -99,5 +104,5 @@ def consult(
     if result.status == "incomplete":
         report = f"{report}\n(Unfinished: {result.stop_reason}.)".strip()
     outcome = {"report": report, "succeeded": result.status == "completed" and not failed}
-    changed = current.files.meant_changes(before)
-    return outcome | {"changed": changed} if changed else outcome
+    more = {"changed": current.files.meant_changes(before), "has_called": current.has_called}
+    return outcome | {key: value for key, value in more.items() if value}

@@ -71,11 +71,11 @@ class Team:
             described[WebSurfer.name] += " " + PROMPTS.render("web_search", searches=searches)
         return described
 
-    def job(self, name: str, brief: str) -> Job:
+    def job(self, name: str, brief: str, has_called: bool = False) -> Job:
         code, agent = self._members[name]
         share = runtime().share
         tools = [share(one) for one in self._tools] if code is ToolUser else []
-        made = consult(share(code), brief, tools, self._settings.get(name))
+        made = consult(share(code), brief, tools, self._settings.get(name), has_called)
         return made.using(label=name, lane=agent.lane)
 
     def needs(self) -> list[Any]:

@@ -59,13 +59,9 @@ def sample_step(brief: Brief, path: Path, index: int) -> dict[str, Any]:
     opening = "\n\n".join(filter(None, [brief["task"], brief["lessons"]]))
     is_last = len(path) >= brief["max_depth"]
     so_far = turns(about(_pictures(brief), opening), path[1:], is_last)
+    current.has_called = any("tool_calls" in message for message in so_far)
     decision, turn = next_decision(
-        EXPAND,
-        PROMPTS.render("system"),
-        so_far,
-        tools,
-        temperature=brief["temperature"],
-        has_called=any("tool_calls" in message for message in so_far),
+        EXPAND, PROMPTS.render("system"), so_far, tools, temperature=brief["temperature"]
     )
     results = [current.call_tool(tools, action) for action in decision.actions]
     node = new_node(current.files.digest)

@@ -81,7 +81,11 @@ class MagenticOneOrchestrator(AgentModule[MagenticOneState, dict[str, Any], Job]
         if state.stalls_after(score) >= state.max_stalls:
             return Decision.wait(ledger.reasoning, meta)  # The plan is about to be dropped.
         jobs = [
-            self.team.job(one.specialist, prompt("brief", state, instruction=one.instruction))
+            self.team.job(
+                one.specialist,
+                prompt("brief", state, instruction=one.instruction),
+                one.specialist in state.native_callers,
+            )
             for one in ledger.assignments
         ]
         return Decision.act(jobs, ledger.reasoning, meta)
@@ -95,7 +99,10 @@ class MagenticOneOrchestrator(AgentModule[MagenticOneState, dict[str, Any], Job]
         for assignment, result in zip(assignments, results, strict=True):
             if isinstance(result, Failure):
                 result = {"report": str(result), "succeeded": False}
-            state.transcript.append(assignment | result)
+            turn = assignment | result
+            if turn.pop("has_called", False) and turn["specialist"] not in state.native_callers:
+                state.native_callers.append(turn["specialist"])
+            state.transcript.append(turn)
             if result["succeeded"]:
                 state.completed_tasks.append(assignment["instruction"])
                 state.latest_report = result["report"]

@@ -40,6 +40,8 @@ class MagenticOneState(StateSchema):
     check_notice: str | None = None
     blocked: str | None = None
     """Why the task cannot be done, if the orchestrator gave it up."""
+    native_callers: list[str] = field(default_factory=list)
+    """The specialists whose model has made a native call, so that code in its text is not run."""
 
     def stalls_after(self, score: float) -> int:
         """Stalls count consecutive rounds, so any progress zeroes them."""

@@ -74,6 +74,7 @@ class ReflexionAgent(AgentModule[ReflexionState, dict[str, Any], Job]):
             system=system,
             max_steps=self.trial_steps,
             temperature=self.temperature,
+            earlier=(step for one in state.trials for step in one["steps"]),
         )
         return Decision.act([job.using(label=f"trial {state.attempt}")])
 
