@@ -8,7 +8,7 @@ always text. Two keys are ours: `images` and `reasoning`. `parts_of` reads a mes
 import base64
 import binascii
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +52,24 @@ class Image:
     def __str__(self) -> str:
         """The label that marks its place in a text."""
         return "[image]" if self.name == Image.name else f"[image: {self.name}]"
+
+
+class Illustrated(str):
+    """Text with images, for a tool whose callers read its result as a string."""
+
+    images: tuple[Image, ...] = ()
+
+    @staticmethod
+    def of(text: str, images: Iterable[Image]) -> str:
+        made = Illustrated(text)
+        made.images = tuple(images)
+        return made if made.images else text
+
+
+def illustrated(*parts: str | Image) -> str:
+    """The parts as lines, where an image is its label."""
+    images = (part for part in parts if isinstance(part, Image))
+    return Illustrated.of("\n".join(map(str, filter(None, parts))), images)
 
 
 @dataclass(frozen=True)
@@ -148,6 +166,8 @@ def images_in(value: Any) -> Iterator[Image]:
     """Those in a tool's result, or in any other JSON data."""
     if image := Image.from_json(value):
         yield image
+    elif isinstance(value, Illustrated):
+        yield from value.images
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from images_in(item)

@@ -73,6 +73,8 @@ class Tool(Result, kind="tool"):
     files: str
     value: Any = None
     failure: str | None = None
+    images: Any = None
+    """Those that come with a `value` that is text."""
 
 
 class Record(Result, kind="record"):

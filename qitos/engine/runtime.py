@@ -26,6 +26,7 @@ from qitos.core.errors import (
 )
 from qitos.core.host import HostSettings
 from qitos.core.json_reply import parse_json_object
+from qitos.core.messages import Illustrated, images_in
 from qitos.core.model import Message, Model, ModelRequest, Reply
 from qitos.core.options import RunOptions
 from qitos.core.text import plain_answer
@@ -155,7 +156,9 @@ class Runtime(Scope):
 
         def invoke() -> dict[str, Any]:
             try:
-                return {"value": jsonable(tools.invoke(action), self.session.journal)}
+                value = tools.invoke(action)
+                images = {"images": value.images} if isinstance(value, Illustrated) else {}
+                return dict(jsonable({"value": value} | images, self.session.journal))
             except QitosError as error:
                 if error.ends_run:
                     raise
@@ -167,6 +170,8 @@ class Runtime(Scope):
             done = self._nested(events.Tool, {"name": action.name, "call": str(action)}, invoke)
         except TooLarge as error:
             return Failure(str(error))
+        if done.images:
+            return Illustrated.of(done.value, images_in(done.images))
         return jsonable(done.value) if done.failure is None else Failure(done.failure)
 
     def record(self, name: str, function: Callable[[], Any], given: Any = None) -> Any:

@@ -24,13 +24,14 @@ def test_its_listing_names_paths_that_can_be_read():
         paths = [line.split(" (")[0] for line in read_file("x/A.ZIP").splitlines()[2:]]
         names = ["dir/a.csv", "dir/b.xlsx", "café.png", "inner.zip"]
         assert paths == [f"x/A.ZIP/{name}" for name in names]
-        text, sheet, (_, image), inner = map(read_file, paths)
+        text, sheet, shown, inner = map(read_file, paths)
+        (image,) = shown.images
         assert text.endswith("city\nUppsala")
         assert sheet.endswith("Uppsala,7")
         assert image.data == picture()
         assert "x/A.ZIP/inner.zip/c.txt (4 bytes)" in inner
         assert read_file("x/A.ZIP/inner.zip/c.txt", start_line=1).endswith("1\tdeep")
-        assert read_file("x/A.ZIP/inner.zip/d.pdf")[1].name.endswith("d.pdf, page 1 of 1")
+        assert read_file("x/A.ZIP/inner.zip/d.pdf").images[0].name.endswith("d.pdf, page 1 of 1")
         assert "2 files" in read_file("x/A.ZIP/dir/")
         with pytest.raises(ToolError, match=r"holds no 'dir/z'\. Read x/A\.ZIP"):
             read_file("x/A.ZIP/dir/z")

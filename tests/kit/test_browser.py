@@ -331,11 +331,11 @@ def test_a_job_that_fails_gives_its_place_to_the_next(site, shared_browser):
 def test_a_screenshot_shows_the_window(site, browser):
     bands = "".join(f"<div style='height:100vh;background:{c}'></div>" for c in ("red", "blue"))
     browser.open_page(site.add("/bands", f"<!doctype html><body style='margin:0'>{bands}"))
-    assert color_of(browser.screenshot()[1]) == (1, 0, 0)
-    text, image = browser.screenshot(scroll=1)
-    assert color_of(image) == (0, 0, 1)
+    assert color_of(browser.screenshot().images[0]) == (1, 0, 0)
+    text = browser.screenshot(scroll=1)
+    assert color_of(*text.images) == (0, 0, 1)
     assert "pixels 720 to 1440 of 1440" in text
-    assert browser.open_page(site.add("/photo", picture(), "image/png"))[1].data == picture()
+    assert browser.open_page(site.add("/photo", picture(), "image/png")).images[0].data == picture()
     with pytest.raises(ToolError, match="read_page shows it"):
         browser.screenshot()
     assert "/bands" in browser.go_back()

@@ -121,10 +121,11 @@ def test_images_come_as_images():
     block = {"type": "image", "data": encoded, "mimeType": "image/png"}
     file = {"uri": "file:///a.png", "blob": encoded, "mimeType": "image/png"}
     content = [{"type": "text", "text": "Here"}, block, {"type": "resource", "resource": file}]
-    image = Image.of(picture()).to_json()
+    image = Image.of(picture())
     result = {"content": content, "structuredContent": {"png": encoded}}
-    assert call(STDIO, "echo", result) == ["Here", image, image, '{"png": "..."}']
-    assert "5 more images" in call(STDIO, "echo", {"content": [block] * 25})[-1]
+    shown = call(STDIO, "echo", result)
+    assert (shown, shown.images) == ('Here\n[image]\n[image]\n{"png": "..."}', (image, image))
+    assert "5 more images" in call(STDIO, "echo", {"content": [block] * 25})
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ def contract():
 def test_a_docx_keeps_its_meaning():
     with inline_runtime(files={"a.docx": contract()}):
         text = read_file("a.docx")
-        assert read_file("a.docx/word/media/1.png")[1].data == picture()
+        assert read_file("a.docx/word/media/1.png").images[0].data == picture()
     assert "10<sup>6</sup> t of CO<sub>2</sub>" in text
     assert "Pay in [deleted: 30][inserted: 60]<sup>[[1]]" in text
     assert r"1. Days, or $\frac{a+1}{2}$" in text

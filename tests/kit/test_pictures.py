@@ -23,7 +23,8 @@ def read(name, data, part="", **arguments):
 @pytest.mark.parametrize("name", ["a.PNG", "a.jpeg", "a.JPG", "a.gif", "a.webp", "a.bmp", "a.Tif"])
 def test_a_picture_is_an_image(name):
     data = picture(PIL.Image.registered_extensions()[name[1:].lower()])
-    text, image = read(name, data)
+    text = read(name, data)
+    (image,) = text.images
     assert "60 x 80 pixels" in text
     assert (image.name, image.data) == (name, data)
 
@@ -42,10 +43,10 @@ def test_a_tiff_gives_each_of_its_pages():
     deep.putpixel((0, 0), 60_000)
     more = [PIL.Image.new("RGB", (9, 9), "blue")] * 3 + [deep]
     data = picture("TIFF", save_all=True, append_images=more)
-    text, *images = read("a.tiff", data)
-    assert list(map(color_of, images)) == [RED, BLUE, BLUE, BLUE]
+    text = read("a.tiff", data)
+    assert list(map(color_of, text.images)) == [RED, BLUE, BLUE, BLUE]
     assert "More with page=2" in text
-    assert color_of(read("a.tiff", data, page=2)[1]) == (0, 0, 0)
+    assert color_of(read("a.tiff", data, page=2).images[0]) == (0, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -58,19 +59,20 @@ def test_a_tiff_gives_each_of_its_pages():
     ],
 )
 def test_a_pdf_shows_its_text_and_its_scan_in_order(scan):
-    text, image = read("a.pdf", pdf(words("First"), scan, b"", words("Last")))
+    text = read("a.pdf", pdf(words("First"), scan, b"", words("Last")))
+    (image,) = text.images
     assert text.index("First") < text.index("page 2 of 4 is a scan") < text.index("Last")
     assert (image.name, color_of(image)) == ("a.pdf, page 2 of 4", RED)
 
 
 def test_a_long_scan_comes_a_few_pages_at_a_time():
     with inline_runtime(files={"a.pdf": pdf(*[SCAN] * 9)}):
-        shown = [read_file("a.pdf", page)[1:] for page in (1, 2, 3)]
-        text, *by_line = read_file("a.pdf", start_line=3)
+        shown = [read_file("a.pdf", page).images for page in (1, 2, 3)]
+        text = read_file("a.pdf", start_line=3)
     assert list(map(len, shown)) == [4, 4, 1]
     names = [f"a.pdf, page {n} of 9" for n in range(1, 10)]
     assert [image.name for images in shown for image in images] == names
-    assert [image.name for image in by_line] == names[1:5]
+    assert [image.name for image in text.images] == names[1:5]
     assert "More with start_line=" in text
 
 
@@ -86,7 +88,7 @@ def test_a_long_scan_comes_a_few_pages_at_a_time():
 def test_a_figure_is_named_and_can_be_seen(figure):
     data = pdf(words("First"), figure + words("Sales rose."))
     assert read("a.pdf", data).endswith("has a figure. To see it, read a.pdf/page-2.jpg]")
-    assert color_of(read("a.pdf", data, "/page-2.jpg")[1]) == RED
+    assert color_of(read("a.pdf", data, "/page-2.jpg").images[0]) == RED
     with pytest.raises(ToolError, match=r"page-1\.jpg to page-2\.jpg"):
         read("a.pdf", data, "/page-3.jpg")
 
@@ -108,7 +110,7 @@ def test_search_says_which_pages_it_could_not_search():
 
 def test_many_threads_can_read_scans():
     def scanned(number):
-        return color_of(read("a.pdf", pdf(words(f"Page {number}"), SCAN))[1])
+        return color_of(read("a.pdf", pdf(words(f"Page {number}"), SCAN)).images[0])
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(scanned, range(24))) == {RED}

@@ -308,9 +308,10 @@ def test_search_is_down_when_engines_fail_and_nothing_is_found(site, searching):
 
 
 def test_pictures_and_scans_come_as_images(site):
-    assert open_page(site.add("/photo", picture(), "image/png"))[1].data == picture()
+    assert open_page(site.add("/photo", picture(), "image/png")).images[0].data == picture()
     url = site.add("/report", pdf(words("Total"), SCAN), "application/pdf")
-    text, image = open_page(f"{url}#page=2")
+    text = open_page(f"{url}#page=2")
+    (image,) = text.images
     assert "Total" in text
     assert image.name == f"{url}, page 2 of 2"
     assert "Not searched: it has a scan or picture as its page 2." in find_on_page(url, "sum")

@@ -19,7 +19,6 @@ from qitos.core.text import shorten
 from qitos.kit.mcp.connection import MAX_EVENT_BYTES, THREAD, McpConnection
 from qitos.kit.mcp.results import shown_result
 from qitos.kit.mcp.settings import without_secrets
-from qitos.kit.tools.paging import Shown
 
 T = TypeVar("T")
 
@@ -62,7 +61,7 @@ class Server:
             if one.name in (wanted or names)
         ]
 
-    def call(self, tool: str, arguments: dict[str, Any], cancel: CancelToken) -> Shown:
+    def call(self, tool: str, arguments: dict[str, Any], cancel: CancelToken) -> str:
         if self._settings.tools and tool not in self._settings.tools:  # From a replayed list.
             raise ToolError(f"This host's settings do not allow the tool {tool!r}.")
         request = self._request(lambda client: client.call_tool(tool, arguments))

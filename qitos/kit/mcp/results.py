@@ -9,14 +9,13 @@ from typing import Any
 from mcp import types
 
 from qitos.core.errors import ToolError
-from qitos.core.messages import Image
+from qitos.core.messages import Image, illustrated
 from qitos.kit.tools.documents.pictures import is_viewable
-from qitos.kit.tools.paging import Shown
 
 MAX_IMAGES = 20
 
 
-def shown_result(result: types.CallToolResult, without_secrets: Callable[[Any], Any]) -> Shown:
+def shown_result(result: types.CallToolResult, without_secrets: Callable[[Any], Any]) -> str:
     contents = [
         block.resource if isinstance(block, types.EmbeddedResource) else block
         for block in result.content
@@ -37,9 +36,7 @@ def shown_result(result: types.CallToolResult, without_secrets: Callable[[Any], 
         for encoded in filter(None, map(_base64, contents)):  # As text, it would only cost tokens.
             dumped = dumped.replace(json.dumps(encoded), '"..."')
         parts.append(dumped)
-    if images:
-        return parts
-    text = "\n".join(map(str, filter(None, parts)))
+    text = illustrated(*parts)
     if result.is_error:
         raise ToolError(text or "The tool failed, and gave no reason.")
     return text

@@ -7,7 +7,6 @@ from qitos.core.schema import Parameters, identifiers
 from qitos.core.tool import Tool
 from qitos.engine.runtime import runtime
 from qitos.kit.mcp.settings import require_usable
-from qitos.kit.tools.paging import Shown
 
 if TYPE_CHECKING:
     from qitos.kit.mcp.client import Server
@@ -43,7 +42,7 @@ def _reach(name: str) -> "Server":
 
 class _McpTool(Tool):
     def __init__(self, server: str, name: str, listed: dict[str, Any]) -> None:
-        def call(**arguments: Any) -> Shown:
+        def call(**arguments: Any) -> str:
             return _reach(server).call(listed["name"], arguments, runtime().cancel)
 
         super().__init__(call, name, " ".join(listed["description"].split()))

@@ -19,14 +19,13 @@ from qitos.kit.sandbox import Language, SandboxUnavailable
 from qitos.kit.specialists.code_blocks import RUN, CodeBlockParser
 from qitos.kit.tools import WORKSPACE_TOOLS
 from qitos.kit.tools.code import execute_here, run_python, run_shell
-from qitos.kit.tools.paging import Shown
 from qitos.kit.tools.plots import with_plots
 
 PROMPTS = Prompts(__file__)
 _RUNS_CODE = (RUN, run_python.name, run_shell.name)
 
 
-def _run(language: Language, code: str) -> Shown:
+def _run(language: Language, code: str) -> str:
     before = runtime().files
     done = execute_here(language, code)
     if done["returncode"]:

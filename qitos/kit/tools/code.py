@@ -10,7 +10,6 @@ from qitos.engine.jobs import job
 from qitos.engine.runtime import runtime
 from qitos.kit.running import run_in_sandbox
 from qitos.kit.tools.editing import write_file as write_file
-from qitos.kit.tools.paging import Shown
 from qitos.kit.tools.plots import with_plots
 
 Language = Literal["python", "sh"]
@@ -33,7 +32,7 @@ def execute_here(language: Language, code: str, timeout: float | None = None) ->
 execute = job(name="code.execute", lane="code")(execute_here)
 
 
-def _run(language: Language, code: str, timeout: float | None) -> Shown:
+def _run(language: Language, code: str, timeout: float | None) -> str:
     # Omit an unset timeout: arguments are hashed into the job's key, and older runs had none.
     work = execute(language, code) if timeout is None else execute(language, code, timeout)
     before = runtime().files
@@ -44,14 +43,14 @@ def _run(language: Language, code: str, timeout: float | None) -> Shown:
 
 
 @tool
-def run_python(code: Program, timeout: Seconds | None = None) -> Shown:
+def run_python(code: Program, timeout: Seconds | None = None) -> str:
     """Run a Python program as run_shell runs a command, and return what it prints. To see a plot,
     save it as a PNG file."""
     return _run("python", code, timeout)
 
 
 @tool
-def run_shell(command: Command, timeout: Seconds | None = None) -> Shown:
+def run_shell(command: Command, timeout: Seconds | None = None) -> str:
     """Run a bash command at the top of the workspace, without network. Only files last between
     calls. timeout is in seconds. Long output loses its middle: filter it, or send it to a file."""
     return _run("sh", command, timeout)

@@ -21,7 +21,7 @@ from qitos.kit.tools.documents import (
 )
 from qitos.kit.tools.documents.archive import Archive, refuse_bomb
 from qitos.kit.tools.documents.source import BinaryFile, Source
-from qitos.kit.tools.paging import PageCache, PagedText, Shown, excerpts, first_matches
+from qitos.kit.tools.paging import PageCache, PagedText, excerpts, first_matches
 from qitos.kit.tools.searching import Finder, phrase_finder, regex_finder
 
 _MAX_FILES_LISTED_FLAT = 100
@@ -30,7 +30,7 @@ _cache = PageCache()
 
 
 @tool
-def list_files(folder: str = ".", page: int = 1) -> Shown:
+def list_files(folder: str = ".", page: int = 1) -> str:
     """List the files in a folder."""
     folder, paths = locate(folder)
     entries = runtime().files.entries()
@@ -51,7 +51,7 @@ def list_files(folder: str = ".", page: int = 1) -> Shown:
 @tool
 def read_file(
     path: str, page: int = 1, start_line: int | None = None, end_line: int | None = None
-) -> Shown:
+) -> str:
     """Read a text, picture, PDF, DOCX, PPTX, XLSX or ZIP file: a page, or numbered lines."""
     path = posixpath.normpath(path)
     file, part = _split(path)
@@ -62,7 +62,7 @@ def read_file(
 
 
 @tool
-def search_files(text: str, path: str = ".", page: int = 1, regex: bool = False) -> Shown:
+def search_files(text: str, path: str = ".", page: int = 1, regex: bool = False) -> str:
     """Find text in a file, folder or glob, as path:line. Any case; a regex is case-sensitive."""
     find = regex_finder(text) if regex else phrase_finder(text)
     asked = _real(path)

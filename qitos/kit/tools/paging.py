@@ -9,13 +9,10 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby, islice
 
 from qitos.core.errors import ToolError
-from qitos.core.messages import Image
+from qitos.core.messages import Image, illustrated
 from qitos.core.options import Sizes
 from qitos.core.text import shorten
 from qitos.engine.runtime import active_runtime
-
-Shown = str | list[str | Image]
-"""What a tool returns: text alone, unless there are images."""
 
 MAX_MATCHES = 500
 MAX_IMAGES = 4
@@ -94,9 +91,9 @@ class PagedText:
         one_too_many = bisect_left(self._picture_starts, start) + MAX_IMAGES
         return next(iter(self._picture_starts[one_too_many:]), len(self.text))
 
-    def _with_pictures(self, text: str, start: int, end: int) -> Shown:
+    def _with_pictures(self, text: str, start: int, end: int) -> str:
         images = [picture.draw() for at, picture in self._pictures.items() if start <= at < end]
-        return [text, *images] if images else text
+        return illustrated(text, *images)
 
     def unsearchable(self, title: str) -> list[str]:
         """What a search must say of the pictures, if there are any."""
@@ -113,7 +110,7 @@ class PagedText:
     def page_at(self, offset: int) -> int:
         return bisect_right(self._layout()[0], offset)
 
-    def page(self, number: int, title: str, turn: str = "page={page}") -> Shown:
+    def page(self, number: int, title: str, turn: str = "page={page}") -> str:
         """`turn` says how to ask for what follows, by its `page` or by its first `line`."""
         starts, headers = self._layout()
         count = len(starts)
@@ -127,7 +124,7 @@ class PagedText:
         text = f"{title}, page {number} of {count}\n{headers[number - 1]}{body}"
         return self._with_pictures(text, starts[number - 1], end or len(self.text))
 
-    def lines(self, first: int, last: int | None, title: str) -> Shown:
+    def lines(self, first: int, last: int | None, title: str) -> str:
         """As many of these lines as fit a page, numbered as by `grep -n`."""
         lines = self.text.removesuffix("\n").split("\n")
         if not 1 <= first <= len(lines):

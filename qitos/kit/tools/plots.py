@@ -2,14 +2,14 @@
 
 import re
 
-from qitos.core.messages import Image
+from qitos.core.messages import Image, illustrated
 from qitos.core.text import counted
 from qitos.engine.pictures import is_picture
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit.sandbox.output import with_note
 from qitos.kit.tools.documents.pictures import is_viewable
-from qitos.kit.tools.paging import MAX_IMAGES, Shown
+from qitos.kit.tools.paging import MAX_IMAGES
 
 _MAX_NAMED = 10
 _MAX_DRAWN = 20
@@ -18,7 +18,7 @@ _SHOWS_FIGURE = re.compile(r"^[^#\n]*\b(plt|pyplot|fig)\.show\(", re.M)
 _NO_SCREEN = "There is no screen for show(). Save the figure as a PNG file, and you will see it."
 
 
-def with_plots(output: str, code: str, before: Workspace) -> Shown:
+def with_plots(output: str, code: str, before: Workspace) -> str:
     """The `output` of `code`, and the pictures that are new or changed since `before`."""
     files = runtime().files
     changed = files.changed_since(before) if files.digest != before.digest else []
@@ -34,4 +34,4 @@ def with_plots(output: str, code: str, before: Workspace) -> Shown:
         names = ", ".join(rest[:_MAX_NAMED]) + ", ..." * (len(rest) > _MAX_NAMED)
         note = f"{counted(len(rest), 'picture')} not shown: {names}. read_file shows one."
         output = with_note(output, note)
-    return [*filter(None, [output]), *images.values()] if images else output
+    return illustrated(output, *images.values())

@@ -14,7 +14,6 @@ from qitos.kit.tools.documents.tables import markdown_sections
 from qitos.kit.tools.paging import (
     PageCache,
     PagedText,
-    Shown,
     first_matches,
     page_size,
     phrase,
@@ -44,7 +43,7 @@ _cache = PageCache()
 
 
 @tool
-def open_page(url: str, page: int = 1) -> Shown:
+def open_page(url: str, page: int = 1) -> str:
     """Read a web page, or an online document or picture."""
     address, paged = fetch_text(url)
     return paged.page(page, address)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ToolError
 from qitos.core.host import WebSettings
-from qitos.core.messages import Image
-from qitos.core.text import as_text, shorten
+from qitos.core.messages import Image, illustrated
+from qitos.core.text import shorten
 from qitos.core.tool import Tool, tool
 from qitos.kit.tools.documents.tables import markdown_sections
-from qitos.kit.tools.paging import PagedText, Shown, phrase, within_a_page
+from qitos.kit.tools.paging import PagedText, phrase, within_a_page
 from qitos.kit.web.addresses import refusal
 from qitos.kit.web.browser.settings import find_chromium
 from qitos.kit.web.tools import fetch_text, matching_lines, typed_url, web_search
@@ -85,7 +85,7 @@ class Browsing:
         return within_a_page(lines, "read_page() shows all of it.")
 
     @tool
-    def open_page(self, url: str) -> Shown:
+    def open_page(self, url: str) -> str:
         """Go to a web page, or an online document or picture."""
         address = typed_url(url)
         if reason := refusal(address.scheme, address.raw_host or "", self._settings.allow):
@@ -139,7 +139,7 @@ class Browsing:
         return _shown(self._run(lambda tab: tab.back()), 1)
 
     @tool
-    def read_page(self, page: int = 1) -> Shown:
+    def read_page(self, page: int = 1) -> str:
         """Read the open web page as it is now. A long one has further pages."""
         if self._document:
             return self._document[1].page(page, self._document[0], _TURN)
@@ -155,13 +155,13 @@ class Browsing:
         return matching_lines(view.url, _paged(view), wanted)
 
     @tool
-    def screenshot(self, scroll: float = 0) -> Shown:
+    def screenshot(self, scroll: float = 0) -> str:
         """See the window as an image. scroll=1 first moves a screen down, and -1 up."""
         if self._document:
             raise ToolError("A file is open, not a web page. read_page shows it.")
         view = self._run(lambda tab: tab.screenshot(scroll))
         text = "\n".join([shorten(view.url, 300), *view.notes])
-        return [text, Image.of(view.picture, "screenshot")]
+        return illustrated(text, Image.of(view.picture, "screenshot"))
 
     def _look(self, scroll: bool = False) -> "View":
         """Some pages load more only when they are scrolled."""
@@ -178,5 +178,4 @@ def _paged(view: "View") -> PagedText:
 
 
 def _shown(view: "View", page: int) -> str:
-    text = as_text(_paged(view).page(page, shorten(view.url, 300), _TURN))
-    return "\n".join([*view.notes, text])
+    return "\n".join([*view.notes, _paged(view).page(page, shorten(view.url, 300), _TURN)])
