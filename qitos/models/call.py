@@ -55,6 +55,8 @@ class Call:
         self._gate = control.gate or LocalGate(spec)
         self._learned = learned_about(spec)
         self._dialect = self._learned.dialect
+        self._lessons = Dialect()
+        """For later calls, once a reply has shown that the errors were read rightly."""
         self._window = self._learned.window(spec)
         self._retries = Retries(spec.retry_for, control.bulk, self._endpoint)
         self._relay = Relay(control.listener)
@@ -82,6 +84,7 @@ class Call:
                 raise overflow or error from None
             outcome, delay = self._attempt(sent)
             if isinstance(outcome, Completion):
+                self._learned.dialect |= self._lessons
                 if overflow:
                     self._learned.remember(self._window)
                 return self._finish(outcome, sent)
@@ -109,7 +112,7 @@ class Call:
             if dialect != self._dialect and self._encode(dialect).body != sent.body:
                 self._dialect = dialect
                 if lesson.refused.isdisjoint(FOR_ONE_CALL):
-                    self._learned.dialect |= lesson
+                    self._lessons |= lesson
                 return True
         return False
 
@@ -141,14 +144,15 @@ class Call:
 
     def _read(self, response: EndpointResponse, sent: Encoded) -> Completion | Fault:
         decoded = CODECS[sent.api].decode(as_object(response.body))
-        if response.status >= 300 or decoded.failed:
-            fault, request = classify(response), sent.request
-            if not (fault.kind is Kind.GARBLED and (request.tools or request.schema)):
-                if decoded.usage.tokens:
-                    self._billed.append(billed(decoded, self._spec, sent.prompt.tokens))
-                return fault
+        fault = classify(response) if response.status >= 300 or decoded.failed else None
+        if fault and fault.kind is Kind.GARBLED:
             decoded = Decoded(decoded.usage, fault.generated, garbled=True)
+        elif fault and not decoded.usage.tokens:
+            return fault
         self._billed.append(usage := billed(decoded, self._spec, sent.prompt.tokens))
+        # Whoever gave tools or a schema asks again by itself, and tells the model why.
+        if fault and not (decoded.garbled and (sent.request.tools or sent.request.schema)):
+            return fault
         return read_completion(decoded, usage, sent.prompt, sent.body)
 
     def _report_retry(self, fault: Fault, next_step: str) -> None:

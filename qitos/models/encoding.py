@@ -38,7 +38,8 @@ def encode(
 ) -> Encoded:
     api, refused, model, warnings = dialect.api(spec), dialect.refused, spec.model, []
     origin = f"{api} {model} {spec.base_url}"
-    if "tools" in refused and spec.native_tools == "auto" and request.without_tools:
+    in_text = "tools" in refused or "these_tools" in refused
+    if in_text and spec.native_tools == "auto" and request.without_tools:
         request = request.without_tools()
         warnings.append(f"{model} refuses native tool calls here, so it is taught them in text.")
 

@@ -133,7 +133,8 @@ _KIND_BY_WORDING = {
     Kind.NO_RESPONSES: re.compile(r"model.{0,80}not supported (with|in) the responses api", re.I),
     Kind.NO_IMAGES: re.compile(
         r"(not|n't|endpoints found that) (support|accept)s? (\w+ )?(image|vision|multi.?modal)"
-        r"|(image(_url)?s?|vision)( (input|content)s?)?.? (is |are )?(not|only) (support|enable)"
+        r"|\b(image(_url)?s?|vision)( (input|content)s?)?[`'\"]? (is |are )?(not|only) "
+        r"(support|enable)"
         r"|not a (multi.?modal|vision) model|unknown variant .image_url|required for image input"
         r"|content.? must be a string",
         re.I,
@@ -141,9 +142,10 @@ _KIND_BY_WORDING = {
     Kind.NO_TOOLS: re.compile(
         r"enable-auto-tool-choice|tool-call-parser|--jinja"
         r"|(not|n't|endpoints found that) support (the )?.?(tool(?!.choice)|function.?call)"
-        r"|\b(tools?( use| calling| calls)?|function.?calling).? (is |are )?"
-        r"(not |un)(currently |yet )?(support|enable)"
-        r"|(unsupported|unrecognized|unknown) (param\w*|field|request argument supplied)\W+tools\b",
+        r"|\b(tools?( use| calling| calls?)?|function(s|.?calling)).? (is |are )?"
+        r"(not |un)(currently |yet )?(support|enable|available|implement)"
+        r"|(unsupported|unrecognized|unknown|not support) (param|field|name|request arg)"
+        r".{0,40}\btools\b(?![.\[])|'tools'(\]: extra|.{0,30} unexpected)",
         re.I,
     ),
     Kind.OVERFLOW: re.compile(
@@ -166,6 +168,10 @@ _KIND_BY_WORDING = {
     ),
     Kind.LOCKED_OUT: re.compile(r"api key not valid|(invalid|incorrect) api key", re.I),
 }
+_ONLY_SOME = re.compile(
+    r"\b(multiple|more than|parallel|stream(ing)?|animated|formats?|smaller|larger|pixels)\b", re.I
+)
+"""With such a word, a refusal is of some images or some uses of tools, and not of all."""
 _GATEWAY_PAGE = re.compile(r"\b(429|50[234])\W{1,3}(too many|bad gateway|service|gateway)", re.I)
 _STATED_WINDOW = re.compile(
     r"(?:context (?:length|size|window|limit)|(?:model|prompt) length|must be <=|must have less"
@@ -260,7 +266,8 @@ def _kind(status: int, codes: list[str], said: str) -> Kind:
     if status in _KIND_BY_STATUS:
         return _KIND_BY_STATUS[status]
     for kind, wording in _KIND_BY_WORDING.items():
-        if wording.search(said):
+        of_some = kind in (Kind.NO_IMAGES, Kind.NO_TOOLS) and _ONLY_SOME.search(said)
+        if wording.search(said) and not of_some:
             return kind
     if 300 <= status < 400 or status in (404, 405):
         return Kind.NO_API

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from qitos.models.dialect import Dialect
 from qitos.models.faults import Fault, Kind
 
-FOR_ONE_CALL = frozenset({"these_images", "these_thoughts", "thinking_now", "long_silence"})
+FOR_ONE_CALL = frozenset(
+    {"these_images", "these_tools", "these_thoughts", "thinking_now", "long_silence"}
+)
 """These come of one conversation or one moment, so later calls do not inherit them."""
 
 _UNSUPPORTED = re.compile(
-    r"unsupported|n[o']t (be )?(support|allow|permit)|unrecognized|unknown|deprecated|\bonly\b",
+    r"unsupported|n[o']t (be )?(support|allow|permit)|unrecognized|unknown(?! error)|deprecated"
+    r"|\bonly\b",
     re.I,
 )
 _PARAMETERS = {
@@ -26,18 +29,22 @@ _PARAMETERS = {
     "reasoning": r"reasoning_content|reasoning_details|extra_content",
 }
 """Each with the words that name it, in an error that calls it unsupported."""
+_FORMAT = (
+    r"response.format|json.(schema|object|mode)|structured.output|grammar"
+    r"|text\.format|output_config|output format"
+)
 _WORDINGS = {
     name: re.compile(wording, re.I)
     for name, wording in {
         "unstreamed": r"only supports? stream|stream(ing)?.{0,12}(must be|required|=\s?true)"
         r"|enable (the )?stream|non.?stream(ing)?.{0,30}not (support|allow)"
         r"|not support non.?stream|only support(ed)?.{0,20}stream|for non.?streaming calls",
-        "stream": r"(not support|cannot use|verified to).{0,30}stream"
+        "stream": r"(n[o']t support|cannot use|verified to).{0,30}stream"
         r"|\bstream(ing)?\b.{0,30}(not |un)(yet )?(support|allow)",
         "strict": r"\bstrict\b|invalid (json )?schema|additionalProperties|compiled grammar"
         r"|schemas? (is too|contains? too)|tools\.\d+\.(custom|input_schema)",
-        "json_schema": r"response.format|json.(schema|object|mode)|structured.output|grammar"
-        r"|text\.format|output_config|output format",
+        "json_schema": _FORMAT,
+        "json_object": _FORMAT,
         "system": r"system (role|message|prompt)s? (is |are )?not supported"
         r"|does not support 'system'|developer instruction is not enabled",
         "unsigned_calls": r"missing.{0,20}thought.?signature",
@@ -51,9 +58,9 @@ _WORDINGS = {
         r"|encrypted.content|thinking. blocks?\b|'rs_\w+'|type 'reasoning'",
         "thinking_now": r"expected .thinking. or|must start with a thinking block",
         "these_images": r"image",
+        "these_tools": r"\btools\b|tool.?(call|use|choice)|function.?(call|declaration)",
     }.items()
 }
-_WORDINGS["json_object"] = _WORDINGS["json_schema"]
 _BY_KIND = {
     Kind.NO_TOOLS: "tools",
     Kind.NO_IMAGES: "images",
@@ -65,7 +72,8 @@ _BY_KIND = {
 _MOST_TOKENS = re.compile(r"max_tokens.{0,60}?(?:\d >|at most|less than or equal to|<=) (\d{3,9})")
 _MOST_IMAGES = re.compile(
     r"(?:at most|up to|maximum of|more than) (\d{1,4}) image"
-    r"|images.{0,40}(?:allowed(?: of|:)|max is|limit of) (\d{1,4})",
+    r"|images.{0,40}(?:allowed(?: of|:)|max is|limit of) (\d{1,4})"
+    r"|multiple images|(?:only|than|supports?) (?:one|1|a single) image",
     re.I,
 )
 
@@ -84,7 +92,7 @@ def lessons_in(fault: Fault) -> Iterator[Dialect]:
     if found := _MOST_TOKENS.search(fault.said):
         yield Dialect(max_tokens=int(found[1]))
     if found := _MOST_IMAGES.search(fault.said):
-        most = int(found[1] or found[2])
+        most = int(found[1] or found[2] or 1)
         yield Dialect(max_images=most) if most else refusing("images")
     if _UNSUPPORTED.search(f"{fault.code} {fault.said}"):
         yield from map(refusing, _unsupported(fault))

@@ -10,10 +10,11 @@ _FIRST_DELAY = 0.2
 _LONGEST_DELAY = 5.0
 _LONGEST_RETRY_AFTER = 120.0
 _TRIES_WHEN_BROKEN = 6
+_TRIES_WHEN_GARBLED = 3
 _TRIES_WHEN_NEVER_SEEN = 4
 
 _BULK_WAITS_OUT = (Kind.UNREACHABLE, Kind.AWAY, Kind.THROTTLED, Kind.GATEWAY_TIMEOUT)
-_TRANSIENT = (*_BULK_WAITS_OUT, Kind.SLOW, Kind.BROKEN)
+_TRANSIENT = (*_BULK_WAITS_OUT, Kind.SLOW, Kind.BROKEN, Kind.GARBLED)
 
 
 class Retries:
@@ -43,6 +44,8 @@ class Retries:
 
         self._tries[fault.kind] += 1
         if self._tries[Kind.BROKEN] >= _TRIES_WHEN_BROKEN:
+            return None
+        if self._tries[Kind.GARBLED] >= _TRIES_WHEN_GARBLED:
             return None
         # An address that has never worked is far more often mistyped than restarting.
         seen = self._endpoint.health.seen

@@ -1,12 +1,16 @@
 """What providers refuse or garble: the request is adapted, or the error names the cause."""
 
+import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from threading import Barrier
 
+import PIL.Image
 import pytest
 
 from qitos.core import errors
+from qitos.core.messages import Image, message_of
 from qitos.core.model import ModelRequest
 from qitos.core.text import without_thinking
 from qitos.models import OpenAICompatibleModel, WrongAddress
@@ -49,6 +53,13 @@ def test_the_test_servers_do_refuse_what_the_sdks_do_not_know(up):
         error(400, "`tool calling` is not supported with this model"),
         error(400, "Function calling is not enabled for models/gemma-3-27b-it"),
         error(400, "Unsupported parameter: 'tools' is not supported with this model."),
+        error(400, "UnsupportedParamsError: ollama does not support parameters: ['tools']"),
+        Raw(422, {"detail": [{"loc": ["body", "tools"], "msg": "Extra inputs are not permitted"}]}),
+        error(400, "Unrecognized request arguments supplied: seed, tools"),
+        error(400, 'Invalid JSON payload received. Unknown name "tools": Cannot find field.'),
+        error(400, "Additional properties are not allowed ('tools' was unexpected)"),
+        error(400, "Tool use is not available for this model"),
+        error(501, "tools not implemented"),
     ],
 )
 class TestRefusedTools:
@@ -68,6 +79,58 @@ class TestRefusedTools:
         with pytest.raises(errors.RequestRejected, match="takes no native tool calls"):
             Caller(provider.model(native_tools=setting))(tools=TOOLS, without_tools=other)
         assert len(provider.log) == 1
+
+
+def with_everything(ask):
+    picture = io.BytesIO()
+    PIL.Image.new("RGB", (9, 9)).save(picture, "PNG")
+    asked = message_of("user", "Look.", Image.of(picture.getvalue(), "a.png"))
+    return ask([asked], tools=TOOLS, without_tools=in_text)
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [error(400, "Invalid image: only supported formats are png and jpeg")],
+        [error(400, "This model does not support images smaller than 28 pixels")],
+        [error(400, "Parallel tool calls are not supported")],
+        [error(400, "Invalid 'tools[0].function.description': string too long.")],
+        [error(500, "Unknown error while reasoning")],
+        [error(400, "This revision is not supported")],
+        [error(400, "messages[2].content must be a string")] * 2,
+        [error(400, "thinking.budget_tokens: only values above 1024")] * 2,
+    ],
+)
+def test_an_error_of_one_request_takes_nothing_from_the_next(up, replies):
+    provider = up(Chat, [*replies, "ok", "ok"])
+    ask = Caller(provider.model(reasoning_effort="high"))
+    with suppress(errors.RequestRejected):
+        with_everything(ask)
+    assert with_everything(ask).text == "ok"
+    assert provider.log[-1].body == provider.log[0].body
+
+
+def test_tools_that_are_refused_in_other_words_are_taught_in_text(up):
+    provider = up(Chat, [error(400, "Invalid 'tools': array too long."), "Action: a"])
+    assert Caller(provider.model())(tools=TOOLS, without_tools=in_text).text == "Action: a"
+
+
+def test_tools_that_are_refused_only_in_a_stream_stay(up):
+    provider = up(Chat, [error(400, "This model doesn't support tool use in streaming mode."), "a"])
+    Caller(provider.model(stream=True))(tools=TOOLS, without_tools=in_text)
+    assert provider.log[1].body.keys() & {"tools", "stream"} == {"tools"}
+
+
+def test_a_plain_request_whose_reply_groq_threw_away_is_sent_again(up):
+    said = "Tool choice is none, but model called a tool"
+    garbled = error(400, said, code="tool_use_failed", failed_generation="x" * 4000)
+    provider = up(Chat, [garbled, "ok", *[garbled] * 3])
+    reply = Caller(provider.model())()
+    assert reply.text == "ok"
+    assert reply.usage.output_tokens > 1000
+    with pytest.raises(errors.RequestRejected, match=said):
+        Caller(provider.model(), bulk=True)()
+    assert len(provider.log) == 5
 
 
 CALL = '<tool_call>\n{"name": "look", "arguments": {"n": "```</tool_call>"}}\n</tool_call>'
