@@ -24,10 +24,18 @@ class LocalSetup:
         """The `Model` or subclass of an app that `spec` names, if it names one."""
         name = spec.code or spec.model
         if spec.code is None and name not in self.catalog:
+            self._refuse_misspelled(name)
             return None
         if not is_model(code := self.catalog[name]):
             raise JobRefused(f"{name!r} is no qitos Model, nor a subclass of it.")
         return code
+
+    def _refuse_misspelled(self, name: str) -> None:
+        """Or the prompt that was meant for an app's model would go to an endpoint."""
+        module, colon, _ = name.partition(":")
+        near = [one for one in self.catalog.names() if colon and one.startswith(module + colon)]
+        if models := [one for one in near if is_model(self.catalog[one])]:
+            raise UsageError(f"There is no model {name!r}. That app has: {', '.join(models)}.")
 
     def model(self, spec: ModelSpec) -> Model:
         code = self.own_code(spec)

@@ -16,7 +16,10 @@ from qitos.recipes.methods import known_roles
 LIMITS = ("max_in_flight", "rpm", "tpm")
 _LOCAL_KEYS = ("api_key", "api_key_env", "extra_headers", "provider", "model_name")
 _KEYS = {*ModelSpec.model_fields, *_LOCAL_KEYS} - {"header_names"}
-_ANY_PROVIDERS = {"temperature", "max_tokens", "reasoning_effort", "timeout", "retry_for", "stream"}
+_ANY_PROVIDERS = {
+    *("temperature", "max_tokens", "reasoning_effort", "timeout", "retry_for", "stream"),
+    "code",  # A user's subclass may be what keeps secrets out of the prompts.
+}
 """The settings that a run keeps when it moves to another provider."""
 _MAKERS = {"anthropic": providers.ANTHROPIC, "gemini": providers.GEMINI}
 
@@ -58,7 +61,12 @@ def _from_environment(models: Models) -> list[EndpointKey]:
     given = filter(None, [models.url, environment.get("OPENAI_BASE_URL")])
     endpoints = [(endpoint_at(url), True) for url in given]
     endpoints += [(models.default, False)] if models.default else []
-    endpoints += [(one, False) for one in models.named.values() if providers.is_azure(one.base_url)]
+    own_url = endpoint_at(models.url, "anthropic").base_url
+    endpoints += [
+        (one, False)
+        for one in models.named.values()
+        if providers.is_azure(one.base_url) or (one.api, one.base_url) == ("anthropic", own_url)
+    ]
     endpoints += [
         (endpoint_at(maker.url(environment)), False)
         for maker in _MAKERS.values()
@@ -197,14 +205,17 @@ def read_models(
 def moved(spec: ModelSpec, chosen: Mapping[str, Any], models: Models) -> dict[str, Any]:
     """The fields of a stored model under the arguments of `resume` or `fork`."""
     fields, environment = spec.model_dump(), models.environment
-    if "base_url" in chosen:
-        return fields | {"api": None} | dict(chosen) | {"base_url": models.url}
     name = chosen.get("model", spec.model)
     old, new = providers.maker_of(spec.model), providers.maker_of(name)
+    portable = spec.model_dump(include=_ANY_PROVIDERS)
+    if "base_url" in chosen:
+        leaves = old is not new and endpoint_at(models.url).base_url != spec.base_url
+        kept = portable if leaves else fields | {"api": None}
+        return kept | dict(chosen) | {"base_url": models.url}
     at_home = spec.base_url == endpoint_at((old or providers.OPENAI).url(environment)).base_url
     # A gateway may serve the new model too, so only that maker's key is a reason to leave it.
     invited = new and environment.get(new.key_variable) and not environment.get("OPENAI_BASE_URL")
     if old is new or not (at_home or invited):
         return fields | dict(chosen)
     url = new.url(environment) if new else environment.get("OPENAI_BASE_URL") or OPENAI_URL
-    return spec.model_dump(include=_ANY_PROVIDERS) | dict(chosen) | {"base_url": url}
+    return portable | dict(chosen) | {"base_url": url}

@@ -67,6 +67,8 @@ def read_settings(
     refuse_unknown(arguments, ARGUMENTS, "the keywords")
     arguments, earlier = plain(arguments), plain(remembered or {})
     given = _preset(environment) | earlier | arguments
+    if "base_url" in earlier.keys() & arguments.keys():
+        given["base_url"] = _in_the_same_api(earlier["base_url"], arguments)
     path = given.get("config")
     if file is None:
         file = read_config(path) if path else {}
@@ -97,8 +99,9 @@ def read_settings(
             members |= {key.partition(".")[0] for key in from_file if "." in key}
         ours = [key for key in from_file if key.partition(".")[0] not in members]
         refuse_unknown(ours, {*KEYS, *_MODELS, *all_parameters()}, str(path))
+    flags = {name: given[name] for name in arguments}
     derived = {
-        "models": _models(file, given, assigned, arguments, environment),
+        "models": _models(file, given, assigned, flags, environment),
         "parameters": from_file,
         "assigned": from_set | dict(arguments.get("parameters", {})),
         "arguments": arguments,
@@ -109,6 +112,13 @@ def read_settings(
 
 def _preset(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: environment[var] for name, var in _ENVIRONMENT.items() if environment.get(var)}
+
+
+def _in_the_same_api(earlier_url: str, arguments: Arguments) -> str:
+    """A server that has moved keeps its API. Only another model at another URL starts afresh."""
+    old, new = endpoint_at(earlier_url), endpoint_at(arguments["base_url"])
+    kept = endpoint_at(new.base_url, new.api or old.api)
+    return (new if "model" in arguments and kept.base_url != old.base_url else kept).full_url
 
 
 def _refuse_misplaced(file: Arguments, assigned: Arguments, path: str | None) -> None:

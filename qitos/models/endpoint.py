@@ -1,7 +1,7 @@
 """A base URL with the credentials that go with it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from qitos.core.cancel import CancelToken
@@ -64,17 +64,21 @@ class Endpoint:
     ) -> EndpointResponse | Fault:
         from qitos.models import transport
 
-        headers = {**self._own_headers(api), **self._credentials.as_headers(), **headers}
+        headers = {**self._own_headers(api), **headers}
         outcome = transport.send(api, url, headers, body, seconds, cancel, open_stream)
         if isinstance(outcome, EndpointResponse):
             self.health.seen = True
         return outcome
 
     def _own_headers(self, api: Api) -> dict[str, str]:
-        """The key always goes as a bearer token. Some servers know only their maker's header."""
-        key = self._credentials.api_key
-        if api == "anthropic":
-            return {"anthropic-version": anthropic.VERSION} | ({"x-api-key": key} if key else {})
+        """The key goes in its maker's header, and as a bearer token for servers that lack that."""
+        credentials, key = self._credentials, self._credentials.api_key or ""
+        own = {"anthropic-version": anthropic.VERSION} if api == "anthropic" else {}
+        if key and api == "anthropic":
+            own["x-api-key"] = key
+            if key.startswith("sk-ant-api"):  # Anthropic calls its own key an invalid bearer token.
+                credentials = replace(credentials, api_key=None)
         # A JWT is a token of Microsoft Entra, which Azure would refuse as a key.
-        wanted = key and is_azure(self._spec.base_url) and not key.startswith("eyJ")
-        return {"api-key": key} if key and wanted else {}
+        elif key and is_azure(self._spec.base_url) and not key.startswith("eyJ"):
+            own["api-key"] = key
+        return own | credentials.as_headers()

@@ -16,6 +16,7 @@ class Provider:
     key_variable: str
     own_url: str = ""
     url_variable: str = "OPENAI_BASE_URL"
+    api: Api = "chat"
 
     def url(self, environment: Mapping[str, str]) -> str:
         """As a user would type it, so with the ending that names its API."""
@@ -24,9 +25,13 @@ class Provider:
         return self.own_url
 
 
-OPENAI = Provider("OpenAI", "OPENAI_API_KEY", OPENAI_URL)
+OPENAI = Provider("OpenAI", "OPENAI_API_KEY", OPENAI_URL, api="responses")
 ANTHROPIC = Provider(
-    "Anthropic", "ANTHROPIC_API_KEY", f"https://{ANTHROPIC_HOST}/v1/messages", "ANTHROPIC_BASE_URL"
+    "Anthropic",
+    "ANTHROPIC_API_KEY",
+    f"https://{ANTHROPIC_HOST}/v1/messages",
+    "ANTHROPIC_BASE_URL",
+    "anthropic",
 )
 GEMINI = Provider(
     "Gemini", "GEMINI_API_KEY", "https://generativelanguage.googleapis.com/v1beta/openai"
@@ -49,7 +54,14 @@ def maker_of(model: str) -> Provider | None:
 def url_for(model: str, api: object, url: str, environment: Mapping[str, str]) -> str:
     """`url`, unless that is only the default and the model is another maker's."""
     maker = ANTHROPIC if api == "anthropic" else maker_of(model)
-    return maker.url(environment) if maker and url.rstrip("/") == OPENAI_URL else url
+    if not maker or url.rstrip("/") != OPENAI_URL:
+        return url
+    if api not in (None, maker.api):
+        raise UsageError(
+            f"With no base_url, {model} is called at {maker.name}, but api is {api}. "
+            f"Set api: {maker.api}, or give its base_url."
+        )
+    return maker.url(environment)
 
 
 @lru_cache

@@ -176,11 +176,12 @@ def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: Loca
         if "base_url" not in chosen and model.base_url != base.base_url:
             log.info("%s is called at %s. --base-url names another.", model.model, model.base_url)
     roles = given.models.roles or spec.roles
-    left = spec.model.base_url if spec.model and "base_url" in chosen else None
+    left = spec.model if "base_url" in chosen else None
 
     def following(one: ModelSpec) -> ModelSpec:
-        if model and one.base_url == left:
-            one = one.model_copy(update={"base_url": model.base_url, "api": model.api})
+        if model and left and one.base_url == left.base_url:
+            api = model.api if one.api == left.api else one.api
+            one = one.model_copy(update={"base_url": model.base_url, "api": api})
         return given.limited(one)
 
     return spec.model_copy(

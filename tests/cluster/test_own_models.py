@@ -10,6 +10,7 @@ from qitos.core.errors import JobRefused, UsageError
 from qitos.recipes.baselines import DirectAgent
 from qitos.testing import FakeCluster, ScriptedEndpoint
 from support.cli import refusal
+from support.providers import Anthropic
 
 APP = ("--app", "apps.own_models")
 
@@ -81,6 +82,22 @@ def test_a_client_takes_the_object_and_a_fork_keeps_a_subclass(endpoint):
         assert client.submit("hunter2", "direct", model="third").result().answer == "ok"
     assert prompts(endpoint) == ["hunter2", "***", "***", "***"]
     assert [one.model for one in endpoint.log] == ["m", "m", "other", "third"]
+
+
+def test_a_subclass_goes_with_a_fork_to_another_provider(endpoint, monkeypatch):
+    with Anthropic({"*": "from Claude"}) as claude, Client() as client:
+        for name, value in claude.environment.items():
+            monkeypatch.setenv(name, value)
+        run = client.submit("hunter2", "direct", model=Redacting("m", endpoint.url))
+        run.result()
+        assert run.fork(1, model=claude.name).result().answer == "from Claude"
+    assert prompts(claude) == ["***"]
+
+
+def test_a_misspelled_name_goes_to_no_endpoint(endpoint):
+    named = ("--model", "apps.own_models:helo", "--base-url", endpoint.url)
+    assert "apps.own_models:hello" in refusal("orchestrate", "--task", "t", *APP, *named)
+    assert not endpoint.log
 
 
 def test_an_evaluation_takes_it(tmp_path):

@@ -190,6 +190,54 @@ def test_a_fork_crosses_providers_and_back(export):
     assert (len(gpt.log), len(claude.log), claude.refused) == (3, 1, [])
 
 
+@pytest.mark.parametrize(("kind", "api"), [(Responses, "responses"), (Anthropic, "anthropic")])
+def test_a_run_keeps_its_api_at_a_new_address(export, kind, api):
+    with kind({"*": "one"}) as old, kind({"*": "two"}) as new:
+        export({"OPENAI_API_KEY": old.key, "ANTHROPIC_API_KEY": old.key})
+        given = ("--model", old.name, "--base-url", old.url, "--set", f"model.api={api}")
+        invoke(*DIRECT, *given, "--run-id", "r")
+        assert invoke("fork", "r", "--at", 1, "--base-url", old.url).stdout == "one\n"
+        export({"OPENAI_API_KEY": new.key, "ANTHROPIC_API_KEY": new.key})
+        assert invoke("fork", "r", "--at", 1, "--base-url", new.url).stdout == "two\n"
+    assert old.refused + new.refused == []
+
+
+def test_a_price_stays_behind_when_the_new_provider_is_named_by_its_url(export):
+    with Chat({"*": "one"}) as gpt, Anthropic({"*": "two"}) as claude:
+        export(gpt.environment | {"ANTHROPIC_API_KEY": claude.key})
+        invoke(*DIRECT, "--run-id", "r", "--set", "model.price={input: 1000000, output: 0}")
+        there = ("--model", "claude-sonnet-4-5", "--base-url", f"{claude.url}/messages")
+        forked = json.loads(invoke("fork", "r", "--at", 1, *there, "--json").stdout)
+    assert forked["answer"] == "two"
+    assert 0 < forked["usage"]["cost"] < 1
+
+
+@pytest.mark.parametrize("name", ["claude-x", "gemini-x"])
+def test_an_api_that_the_maker_lacks_is_refused(export, name):
+    export(KEYS | {"ANTHROPIC_BASE_URL": LOCAL})
+    with pytest.raises(UsageError, match="but api is responses"):
+        OpenAICompatibleModel(name, api="responses")
+    with pytest.raises(UsageError, match="but api is responses"):
+        local_for("model: {model: gpt-x, api: responses}", model=name)
+
+
+def test_one_gateway_serves_two_apis_each_with_its_key(export):
+    export(KEYS | {"OPENAI_BASE_URL": LOCAL})
+    text = "model: a\nmodels: {a: gpt-x, b: {model: m, api: anthropic}}\nroles: {moa: [a, b]}"
+    found = list(map(reach, local_for(text).models.serving("moa.propose")))
+    assert found == [(LOCAL, "chat", "OPENAI"), (LOCAL, "anthropic", "ANTHROPIC")]
+
+
+def test_anthropics_own_key_is_no_bearer_token():
+    class Strict(Anthropic):
+        def has_key(self, headers):
+            return headers.get("x-api-key") == "sk-ant-api03-x" and "authorization" not in headers
+
+    with Strict({"*": "ok"}) as claude:
+        model = OpenAICompatibleModel(claude.name, claude.url, "sk-ant-api03-x", api="anthropic")
+        assert model([user("Hi")]) == "ok"
+
+
 def test_one_run_mixes_providers_on_a_worker(start, qitos, redis_url):
     with Anthropic({"*": "a"}) as claude, Responses({"*": "b"}) as gpt:
         models = {"a": {"provider": "anthropic", "model": claude.name}, "b": gpt.name}
