@@ -98,6 +98,11 @@ class BodyReader:
         self._stream: Stream | None = None
 
     @property
+    def began(self) -> bool:
+        """Whether a stream has brought some of the reply, which the provider then bills."""
+        return self._stream is not None and self._stream.size > 0
+
+    @property
     def done(self) -> bool:
         return self._stream is not None and self._stream.done
 

@@ -48,6 +48,7 @@ class Kind(Enum):
     NO_API = auto()
     LONG_WAIT = auto()
     GATEWAY_TIMEOUT = auto()
+    BROKE_OFF = auto()
     DECLINED = auto()
     GARBLED = auto()
     STOPPED_EARLY = auto()
@@ -78,6 +79,11 @@ _OUTCOMES: dict[Kind, tuple[type[ModelError], str]] = {
         EndpointUnavailable,
         "Its gateway gives up before the model answers. Lower max_tokens or reasoning_effort, "
         "or raise the gateway's time limit.",
+    ),
+    Kind.BROKE_OFF: (
+        EndpointUnavailable,
+        "A gateway may limit how long a reply takes. Lower max_tokens or reasoning_effort, or "
+        "see the server's log.",
     ),
     Kind.DECLINED: (RequestRejected, "The provider refuses this content. Reword the task."),
     Kind.GARBLED: (RequestRejected, "The model's reply did not have the form that was asked for."),

@@ -13,7 +13,8 @@ _TRIES_WHEN_BROKEN = 6
 _TRIES_WHEN_GARBLED = 3
 _TRIES_WHEN_NEVER_SEEN = 4
 
-_BULK_WAITS_OUT = (Kind.UNREACHABLE, Kind.AWAY, Kind.THROTTLED, Kind.GATEWAY_TIMEOUT)
+_CUT_OFF = (Kind.GATEWAY_TIMEOUT, Kind.BROKE_OFF)
+_BULK_WAITS_OUT = (Kind.UNREACHABLE, Kind.AWAY, Kind.THROTTLED, *_CUT_OFF)
 _TRANSIENT = (*_BULK_WAITS_OUT, Kind.SLOW, Kind.BROKEN, Kind.GARBLED)
 
 
@@ -61,11 +62,11 @@ class Retries:
         self._endpoint.health.timing_out.clear()
 
     def may_pass(self, fault: Fault) -> bool:
-        """False once a gateway's time-outs seem to come of this call, and not of an outage.
+        """False once time-outs or broken streams seem to come of this call, and not of an outage.
 
         The provider may bill each of them, so even an evaluation must stop sending it.
         """
-        if fault.kind is not Kind.GATEWAY_TIMEOUT:
+        if fault.kind not in _CUT_OFF:
             return True
         listed = self._endpoint.get_models()
         if isinstance(listed, Fault) or listed.status >= 500:

@@ -127,6 +127,8 @@ async def _exchange(
             raise error.__cause__ from None
         if deadline.expired():
             return Fault(Kind.SLOW, f"timed out after {seconds:g} s")
+        if reader.began:
+            return Fault(Kind.BROKE_OFF, "dropped the connection inside its reply")
         return _connection_fault(error)
 
 

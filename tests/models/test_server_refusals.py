@@ -326,7 +326,12 @@ class TestGatewayTimeouts:
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [(MODERATED, "flagged"), (PROHIBITED, "PROHIBITED_CONTENT"), (Raw(524), "gateway gives up")],
+    [
+        (MODERATED, "flagged"),
+        (PROHIBITED, "PROHIBITED_CONTENT"),
+        (Raw(524), "gateway gives up"),
+        (Raw(200, 'data: {"choices": [{"delta": {"content": "It is"}}]}\n\n'), "inside its reply"),
+    ],
 )
 def test_a_fault_of_one_task_costs_only_that_task(up, tmp_path, monkeypatch, fault, cause):
     monkeypatch.chdir(tmp_path)
