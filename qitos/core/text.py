@@ -29,7 +29,8 @@ def thoughts_end(text: str) -> int:
     fences = Counter(_FENCE.findall(before))
     fenced = any(count % 2 and (fence or "```") in after for fence, count in fences.items())
     quoted = re.search(r"""[`"']|\w $""", _QUOTES.sub("_", line))
-    return 0 if fenced or quoted or (line and not after.strip()) else len(before + tag)
+    in_answer = line and (not after.strip() or _ANSWER_LABEL.match(before))
+    return 0 if fenced or quoted or in_answer else len(before + tag)
 
 
 def without_thinking(text: str) -> str:

@@ -110,6 +110,8 @@ def test_several_actions(text):
         ("Final Answer: a\nb\nNote: c\nAction: call Bob", "a\nb\nNote: c\nAction: call Bob"),
         ("Final Answer:\n```python\nx = 1\n```", "```python\nx = 1\n```"),
         ("<think>hm</think>Just 4.", "Just 4."),
+        ("Let me see.</think>Just 4.", "Just 4."),
+        ("Final Answer: a</think>b", "a</think>b"),
         ("The chemical reaction: fast", "The chemical reaction: fast"),
         ("Birds fly.\nObservation: most do", "Birds fly.\nObservation: most do"),
         ("```python\nclass A:\n  action: str\n```", "```python\nclass A:\n  action: str\n```"),
