@@ -1,7 +1,5 @@
 """The task's files in a prompt, for a method that has no tools to read them."""
 
-from contextlib import suppress
-
 from qitos.core.errors import ToolError
 from qitos.core.messages import Image
 from qitos.core.prompts import Prompts
@@ -20,9 +18,13 @@ def with_file_contents(task: str) -> tuple[str, list[Image]]:
     files, sizes = runtime().files, runtime().options.shown
     if not files.digest:
         return task.strip(), []
-    (pictures, unseen), texts = _pictures(files), _texts(files)
+    (pictures, unseen), (texts, problems) = _pictures(files), _texts(files)
     unread = [path for path in files.paths() if not (path in texts or is_picture(path))]
-    _warn(unread, f"{sizes.files:,} bytes of text files. Not read", "files")
+    if problems:
+        message = f"Not read: {shorten(' '.join(problems.values()), 300)}"
+        runtime().warn_once(events.Warned(message=message))
+    too_large = [path for path in unread if path not in problems]
+    _warn(too_large, f"{sizes.files:,} bytes of text files. Not read", "files")
     _warn(unseen, f"{sizes.pictures} pictures or scanned pages. Not shown", "pictures")
     left = shorten(", ".join(unread + unseen), 300)
     return PROMPTS.render("task_with_texts", task=task, texts=texts, unread=left), pictures
@@ -42,19 +44,23 @@ def _pictures(files: Workspace) -> tuple[list[Image], list[str]]:
     return fitting, unseen
 
 
-def _texts(files: Workspace) -> dict[str, str]:
-    """Those that fit, the smallest first."""
+def _texts(files: Workspace) -> tuple[dict[str, str], dict[str, str]]:
+    """By path: the texts that fit, the smallest first, and why other files cannot be read."""
     room = runtime().options.shown.files
     texts: dict[str, str] = {}
+    problems: dict[str, str] = {}
     for path in sorted(files.paths(), key=files.size):
         # Most of a PDF's size is its fonts and scans.
         size = 0 if suffix_of(path) == ".pdf" else files.size(path)
         if size + len(path) <= room and not is_picture(path):
-            with suppress(ToolError):
+            try:
                 text = read_document(path, files.read(path), suffix_of(path)).text
+            except ToolError as error:
+                problems[path] = str(error)
+            else:
                 room -= len(text) + len(path)  # A document may expand past it.
                 texts |= {path: text} if room >= 0 else {}
-    return texts
+    return texts, problems
 
 
 def _warn(names: list[str], limit: str, setting: str) -> None:

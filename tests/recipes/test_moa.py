@@ -205,8 +205,9 @@ def test_proposers_sample_and_a_set_temperature_reaches_the_aggregator(chosen, s
 def test_small_text_files_are_shown_and_the_rest_are_warned_of():
     model = ScriptedModel(SCRIPT)
     files = {"a.txt": "café", "big.txt": "x" * 120_000, "c.bin": b"\x89PNG\r\n\x1a\n\0"}
-    (warning,) = warnings_of(MoAOrchestrator(model), files=files)
-    assert "Not read: big.txt, c.bin" in warning
+    binary, large = warnings_of(MoAOrchestrator(model), files=files)
+    assert "Not read: c.bin is a binary file" in binary
+    assert "Not read: big.txt. Raise sizes.files" in large
     assert all("café" in one.text and "xx" not in one.text for one in model.requests)
 
 

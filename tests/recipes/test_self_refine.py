@@ -200,8 +200,11 @@ def test_small_text_files_are_shown_and_the_others_warned_of_once():
         current.session.journal.note = notes.append
         SelfRefineAgent().run("the task")
     assert all("\ncontent-a" in one.text and "xxx" not in one.text for one in model.requests)
-    (warning,) = {one.key: one.data["message"] for one in notes if one.kind == "warning"}.values()
-    assert "Not read: big.txt, pic.bin." in warning
+    binary, large = {
+        one.key: one.data["message"] for one in notes if one.kind == "warning"
+    }.values()
+    assert "Not read: pic.bin is a binary file" in binary
+    assert "Not read: big.txt. Raise sizes.files" in large
 
 
 def test_a_replay_makes_no_call():

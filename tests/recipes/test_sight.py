@@ -82,6 +82,13 @@ def test_without_tools_the_pictures_past_the_count_are_warned_of():
     assert "cannot read: a/deep.png" in model.requests[0].text
 
 
+def test_without_tools_a_damaged_file_is_not_blamed_on_its_size():
+    model = ScriptedModel(script())
+    (warning,) = warnings_of(DirectAgent(model), {"a.pdf": b"%PDF junk"})
+    assert warning.startswith("Not read: a.pdf is damaged")
+    assert "cannot read: a.pdf" in model.requests[0].text
+
+
 def test_without_tools_a_long_scan_is_shown_from_its_start():
     pages, saved = [PIL.Image.new("RGB", (60, 80), (n * 40, 0, 0)) for n in range(5)], io.BytesIO()
     pages[0].save(saved, "PDF", save_all=True, append_images=pages[1:])
