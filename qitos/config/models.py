@@ -11,6 +11,7 @@ from qitos.config.file import refuse_unknown, section, spelled, validated
 from qitos.core.errors import UsageError
 from qitos.core.model import OPENAI_URL, ModelSpec
 from qitos.models import providers
+from qitos.models.prices import has_price
 from qitos.recipes.methods import known_roles
 
 LIMITS = ("max_in_flight", "rpm", "tpm")
@@ -208,6 +209,8 @@ def moved(spec: ModelSpec, chosen: Mapping[str, Any], models: Models) -> dict[st
     name = chosen.get("model", spec.model)
     old, new = providers.maker_of(spec.model), providers.maker_of(name)
     portable = spec.model_dump(include=_ANY_PROVIDERS)
+    if name != spec.model and has_price(spec.model_copy(update={"model": name, "price": None})):
+        del fields["price"]  # It was the price of the old model.
     if "base_url" in chosen:
         leaves = old is not new and endpoint_at(models.url).base_url != spec.base_url
         kept = portable if leaves else fields | {"api": None}

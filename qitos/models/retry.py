@@ -66,7 +66,9 @@ class Retries:
 
         The provider may bill each of them, so even an evaluation must stop sending it.
         """
-        if fault.kind not in _CUT_OFF:
+        # A proxy may also end a slow call by dropping it, but that is more often a restart.
+        dropped = self._bulk and fault.kind is Kind.AWAY and fault.status is None
+        if not (dropped or fault.kind in _CUT_OFF):
             return True
         listed = self._endpoint.get_models()
         if isinstance(listed, Fault) or listed.status >= 500:
@@ -75,6 +77,6 @@ class Retries:
         timing_out.add(id(self))
         self._timing_out_since = self._timing_out_since or now
         # The more calls fail while none succeeds, the likelier that the model is down behind it.
-        patience = self._retry_for * (len(timing_out) - 1)
+        patience = self._retry_for * (len(timing_out) - 1 + dropped)
         self._own_timeouts += now - self._timing_out_since >= patience
         return self._own_timeouts < _TRIES_WHEN_BROKEN

@@ -212,6 +212,15 @@ def test_a_price_stays_behind_when_the_new_provider_is_named_by_its_url(export):
     assert 0 < forked["usage"]["cost"] < 1
 
 
+@pytest.mark.parametrize(("name", "kept"), [("gpt-4o", False), ("mine", True)])
+def test_at_the_same_url_a_price_yields_to_the_new_models_own(export, name, kept):
+    with Chat({"*": "one"}) as gpt:
+        export(gpt.environment)
+        invoke(*DIRECT, "--run-id", "r", "--set", "model.price={input: 1000000, output: 0}")
+        forked = json.loads(invoke("fork", "r", "--at", 1, "--model", name, "--json").stdout)
+    assert (forked["usage"]["cost"] >= 1) is kept
+
+
 @pytest.mark.parametrize("name", ["claude-x", "gemini-x"])
 def test_an_api_that_the_maker_lacks_is_refused(export, name):
     export(KEYS | {"ANTHROPIC_BASE_URL": LOCAL})

@@ -15,7 +15,7 @@ from qitos.core.model import ModelRequest
 from qitos.core.text import without_thinking
 from qitos.models import OpenAICompatibleModel, WrongAddress
 from qitos.testing import ScriptedEndpoint, inline_runtime
-from qitos.testing.endpoint import Raw
+from qitos.testing.endpoint import Drop, Raw
 from support.calls import NUMBER, TOOLS, Caller, error, user
 from support.cli import invoke
 from support.providers import Anthropic, Chat, Gemini, Responses
@@ -322,6 +322,13 @@ class TestGatewayTimeouts:
         model = up(Chat, [out] * 45 + ["ok"] * 3).model()
         with ThreadPoolExecutor(3) as pool:
             assert list(pool.map(lambda _: Caller(model, bulk=True)().text, "abc")) == ["ok"] * 3
+
+    def test_a_call_that_is_always_dropped_gives_up_in_bulk_too(self):
+        with ScriptedEndpoint({"*": Drop()}) as endpoint:
+            model = OpenAICompatibleModel("m", endpoint.url, retry_for=0)
+            with pytest.raises(errors.EndpointUnavailable, match="dropped the connection"):
+                Caller(model, bulk=True)()
+        assert len(endpoint.log) == 6
 
 
 @pytest.mark.parametrize(
