@@ -215,6 +215,8 @@ class Model(ABC):
     """How a worker reaches the same model. None for one that lives only in this process."""
     sees: bool = False
     """Whether it takes a message's `images`. If not, a note in the text stands for them."""
+    takes_tools: bool = False
+    """Whether it uses a request's `tools`. If not, `native_tools: auto` teaches them in text."""
 
     @property
     def has_price(self) -> bool:
@@ -239,7 +241,8 @@ LLM = Model | Callable[[list[Message]], str]
 
 
 def estimated_usage(request: ModelRequest, text: str) -> Usage:
-    return Usage(1, estimate_tokens(request.text), estimate_tokens(text), None, estimated=True)
+    sent = request.text + (str(request.tools) if request.tools else "")
+    return Usage(1, estimate_tokens(sent), estimate_tokens(text), None, estimated=True)
 
 
 class _CallableModel(Model):

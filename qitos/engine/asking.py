@@ -8,7 +8,7 @@ from itertools import count
 from typing import Literal, TypeVar
 
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import MalformedReply, QitosError, TruncatedReply
+from qitos.core.errors import MalformedReply, QitosError, TruncatedReply, UsageError
 from qitos.core.messages import Reasoning, is_plain, normal, without_images
 from qitos.core.model import CallControl, Gate, Message, Model, ModelRequest, Reply
 from qitos.core.prompts import Prompts
@@ -182,7 +182,11 @@ def _complete(
     first = step_down() if in_text and not native else ready()
     with activated(None):  # An llm that wraps another must not journal that call again.
         reply = model.complete(first, control)
-    reply = replace(reply, without_tools=sent is not request)
+    if not isinstance(reply, Reply):
+        kind, given = type(model).__name__, type(reply).__name__
+        raise UsageError(f"{kind}.complete() returned {given}. Return a Reply(text, usage).")
+    if sent is not request:
+        reply = replace(reply, without_tools=True)
     return replace(_stored(scope, sent), request_id=request_id), reply
 
 

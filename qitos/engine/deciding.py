@@ -42,7 +42,7 @@ def next_decision(
         system = "\n\n".join(filter(None, [system, PROTOCOL]))
     model = current.models.pick(role)
     setting = model.spec.native_tools if model.spec else False
-    if setting == "auto" and not is_ours:
+    if setting == "auto" and not (is_ours and model.takes_tools):
         setting = False
 
     def request(natively: bool) -> ModelRequest:

@@ -32,7 +32,7 @@ class OpenAICompatibleModel(Model):
 
     spec: ModelSpec
     credentials: Credentials
-    sees = True
+    sees = takes_tools = True
 
     def __init__(
         self,

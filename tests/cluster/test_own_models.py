@@ -5,10 +5,12 @@ import os
 import pytest
 
 from apps.own_models import Redacting, Signing, Worded, hello
-from qitos import Client, evaluate
+from qitos import AgentModule, Client, ToolRegistry, evaluate
 from qitos.core.errors import JobRefused, UsageError
+from qitos.core.model import ModelSpec
+from qitos.kit.tools import list_files
 from qitos.recipes.baselines import DirectAgent
-from qitos.testing import FakeCluster, ScriptedEndpoint
+from qitos.testing import FakeCluster, ScriptedEndpoint, ScriptedModel
 from support.cli import refusal
 from support.providers import Anthropic
 
@@ -98,6 +100,24 @@ def test_a_misspelled_name_goes_to_no_endpoint(endpoint):
     named = ("--model", "apps.own_models:helo", "--base-url", endpoint.url)
     assert "apps.own_models:hello" in refusal("orchestrate", "--task", "t", *APP, *named)
     assert not endpoint.log
+
+
+@pytest.mark.parametrize("takes_tools", [False, True])
+def test_a_model_is_sent_tools_only_if_it_takes_them(takes_tools):
+    model = ScriptedModel({"*": "Final Answer: ok"})
+    model.spec, model.takes_tools = ModelSpec(model="mine"), takes_tools
+    AgentModule(ToolRegistry([list_files]), model).run("task")
+    (request,) = model.requests
+    assert (bool(request.tools), "list_files(" in request.text) == (takes_tools, not takes_tools)
+
+
+def test_a_model_that_returns_text_is_told_to_return_a_reply():
+    class Texting(Signing):
+        def complete(self, request, control):
+            return "ok"
+
+    with pytest.raises(UsageError, match=r"Texting.complete\(\) returned str"):
+        DirectAgent(Texting()).run("task")
 
 
 def test_an_evaluation_takes_it(tmp_path):

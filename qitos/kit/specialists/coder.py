@@ -53,7 +53,8 @@ class CoderState(StateSchema):
 
 class Coder(AgentModule[CoderState, dict[str, Any], Action]):
     description = (
-        "Reads, searches and edits the workspace's files, and runs Python and shell commands."
+        "Reads the workspace's files, also documents and pictures, searches and edits them, and "
+        "runs Python and shell commands."
     )
     lane = "code"
 

@@ -45,7 +45,7 @@ def _run(language: Language, code: str, timeout: float | None) -> str:
 @tool
 def run_python(code: Program, timeout: Seconds | None = None) -> str:
     """Run a Python program as run_shell runs a command, and return what it prints. To see a plot,
-    save it as a PNG file."""
+    save it as a PNG file in the workspace."""
     return _run("python", code, timeout)
 
 
