@@ -49,7 +49,7 @@ class ScriptedModel(Model):
     `Reply`, an exception to raise, a `Delayed`, or a function from the request to any of these.
     """
 
-    sees = True
+    sees = takes_tools = True
 
     def __init__(self, script: Mapping[str, Any]) -> None:
         self._script = dict(script)
