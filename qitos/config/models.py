@@ -22,6 +22,8 @@ _ANY_PROVIDERS = {
     "code",  # A user's subclass may be what keeps secrets out of the prompts.
 }
 """The settings that a run keeps when it moves to another provider."""
+_WORDS = ("api", "reasoning_effort", "native_tools", "vision")
+"""Their values may be written in any case."""
 _MAKERS = {"anthropic": providers.ANTHROPIC, "gemini": providers.GEMINI}
 
 
@@ -103,7 +105,10 @@ def with_default_key(models: Models) -> list[EndpointKey]:
 def _entry(value: Any, where: str) -> dict[str, Any]:
     entry = section({"model": value} if isinstance(value, str) else value, where)
     refuse_unknown(entry, _KEYS, where)
-    provider = str(entry.pop("provider", "openai")).lower().replace("-", "_")
+    entry |= {key: spelled(entry[key]) for key in _WORDS if isinstance(entry.get(key), str)}
+    if isinstance(entry.get("price"), dict):
+        entry["price"] = section(entry["price"], f"the price of {where}")
+    provider = spelled(entry.pop("provider", "openai"))
     if provider in _MAKERS:
         entry["provider"] = provider
     elif provider not in ("openai", "openai_compatible"):

@@ -212,6 +212,16 @@ def test_a_price_stays_behind_when_the_new_provider_is_named_by_its_url(export):
     assert 0 < forked["usage"]["cost"] < 1
 
 
+def test_a_models_words_may_be_in_any_case(export):
+    export(KEYS | {"ANTHROPIC_BASE_URL": LOCAL})
+    text = (
+        "model: {model: claude-x, api: anthropic, reasoning_effort: high, vision: auto, "
+        "native_tools: auto, price: {input: 1, cached_input: 0.1, output: 2}}"
+    )
+    shouted = text.upper().replace("CLAUDE-X", "claude-x").replace("_", "-")
+    assert local_for(shouted).models.default.spec == local_for(text).models.default.spec
+
+
 @pytest.mark.parametrize(("name", "kept"), [("gpt-4o", False), ("mine", True)])
 def test_at_the_same_url_a_price_yields_to_the_new_models_own(export, name, kept):
     with Chat({"*": "one"}) as gpt:

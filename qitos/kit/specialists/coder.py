@@ -53,8 +53,7 @@ class CoderState(StateSchema):
 
 class Coder(AgentModule[CoderState, dict[str, Any], Action]):
     description = (
-        "Reads the workspace's files, also documents and pictures, searches and edits them, and "
-        "runs Python and shell commands."
+        "Reads, searches and edits the workspace's files, and runs Python and shell commands."
     )
     lane = "code"
 

@@ -65,5 +65,8 @@ coder_unsure: |
 coder_stuck: |
   It was stopped, because it kept making the same call with the same result.
 
+sight: |
+  It also sees pictures and scans, and opens Office files and ZIP.
+
 web_search: |
   {{ "It can search the web." if searches else "It has no search engine, so it needs an address." }}

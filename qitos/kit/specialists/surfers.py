@@ -17,9 +17,7 @@ PROMPTS = Prompts(__file__)
 
 
 class FileSurfer(ReActAgent):
-    description = (
-        "Lists, searches and reads the workspace's files: text, pictures, PDF, Office files, ZIP."
-    )
+    description = "Lists, searches and reads the workspace's files: text, CSV, PDF, DOCX, XLSX."
 
     def __init__(self, llm: Any = None) -> None:
         super().__init__(llm, FILE_TOOLS)

@@ -69,6 +69,9 @@ class Team:
         if described.get(WebSurfer.name) == WebSurfer.description:
             searches = current.aside.record("web_search", _workers_search)
             described[WebSurfer.name] += " " + PROMPTS.render("web_search", searches=searches)
+        for reader in (Coder, FileSurfer):
+            if described.get(reader.name) == reader.description:
+                described[reader.name] = f"{reader.description} {PROMPTS.render('sight')}".strip()
         return described
 
     def job(self, name: str, brief: str, has_called: bool = False) -> Job:
