@@ -9,6 +9,8 @@ task: |
   Task: {{ state.task }}
   {% if files %}
   Files: {{ files }}
+  {% else %}
+  There are no files.
   {% endif %}
   {{ state.check_notice or "" }}
 
