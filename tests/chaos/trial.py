@@ -9,6 +9,7 @@ from itertools import cycle, islice
 
 from chaos.rig import FAULTS, Rig
 from qitos import Client
+from qitos.core.model import ModelSpec
 from qitos.recipes.methods import METHODS
 from qitos.testing import ScriptedModel
 from support.any_method import reply
@@ -39,7 +40,9 @@ class Report:
 
 
 def without_faults(method, task):
-    return METHODS[method](llm=ScriptedModel({"*": reply})).run(task, return_state=True)
+    model = ScriptedModel({"*": reply})
+    model.spec = ModelSpec(model="scripted")  # So it is offered native tools, as the cluster's is.
+    return METHODS[method](llm=model).run(task, return_state=True)
 
 
 def run_trial(folder, runs, faults, seed, gap, say=lambda text: None):
