@@ -7,6 +7,7 @@ tools: |
   {% endfor %}
   {% endfor %}
 
+  Never guess what a tool can tell you.
   To use a tool, reply in this form, then stop and wait for the observation:
   Thought: <your reasoning>
   Action: {{ (tools | first).example }}
