@@ -9,8 +9,6 @@ task: |
   Task: {{ state.task }}
   {% if files %}
   Files: {{ files }}
-  {% else %}
-  There are no files.
   {% endif %}
   {{ state.check_notice or "" }}
 
@@ -21,7 +19,11 @@ facts: |
   and what to "Look up:", "Derive:" or "Guess:".
   Reply in JSON: {"facts": ["Given: ...", "Derive: ..."]}
 
+# Without the example, a small model splits the task and then does only the first part.
 plan: |
+  Example task: What is the weight of all the boxes that are red?
+  {"steps": ["{{ team | first }}: Work out the weight of all the boxes that are red"]}
+
   {{ task }}
   Facts:
   {% for fact in state.fact_bank %}
