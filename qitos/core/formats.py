@@ -48,9 +48,12 @@ def _with_text_tools(job: dict[str, Any]) -> dict[str, Any]:
 
 
 # 2: `spec.options`. 3: more settings of models, and the kinds of tokens in any usage.
-RUN_RECORD = Format(_unchanged, _unchanged)
+# 4: its files are shared between runs, and its calls share their messages.
+RUN_RECORD = Format(_unchanged, _unchanged, _unchanged)
 JOB = Format(
-    lambda job: {"review": [], "options": {}, "inputs": "", "standing": {}} | job, _with_text_tools
+    lambda job: {"review": [], "options": {}, "inputs": "", "standing": {}} | job,
+    _with_text_tools,
+    _unchanged,
 )
 JOURNAL = Format()
 WORKSPACE = Format(_unchanged)  # 2: symbolic links
