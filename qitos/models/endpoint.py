@@ -65,7 +65,7 @@ class Endpoint:
         from qitos.models import transport
 
         headers = {**self._own_headers(api), **headers}
-        outcome = transport.send(api, url, headers, body, seconds, cancel, open_stream)
+        outcome = transport.send(url, headers, body, seconds, cancel, open_stream)
         if isinstance(outcome, EndpointResponse):
             self.health.seen = True
         return outcome

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib import import_module
 from typing import Any, Self
 
@@ -21,10 +20,8 @@ from qitos.models.providers import key_in, require_key, url_for
 
 
 def warm_up() -> None:
-    """Load the SDK now, so that the first call does not wait a second for it."""
-    transport = import_module("qitos.models.transport")
-    with suppress(Exception):  # Such as a bad proxy setting, which that call will report.
-        transport.shared()
+    """Load the HTTP client now, so that the first call does not wait for it."""
+    import_module("qitos.models.transport").shared()
 
 
 class OpenAICompatibleModel(Model):

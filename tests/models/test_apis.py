@@ -402,13 +402,12 @@ def ask(url, key):
     assert OpenAICompatibleModel("m", url, key)([{"role": "user", "content": "Hi"}]) == "ok"
 
 ask(*sys.argv[1:3])
-assert not {"anthropic", "PIL"} & sys.modules.keys()
 ask(*sys.argv[3:])
-assert "anthropic" in sys.modules
+assert not {"anthropic", "openai", "PIL"} & sys.modules.keys()
 """
 
 
-def test_anthropics_sdk_loads_late_and_ignores_the_environment(up, monkeypatch):
+def test_a_call_loads_no_sdk_and_ignores_anthropics_variables(up, monkeypatch):
     for name in ("API_KEY", "AUTH_TOKEN", "PROFILE", "BASE_URL"):
         monkeypatch.setenv(f"ANTHROPIC_{name}", "ambient")
     monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Team: ambient")

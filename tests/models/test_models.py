@@ -605,9 +605,9 @@ from qitos.core.model import ModelRequest, CallControl, ModelSpec
 from qitos.models import Credentials, OpenAICompatibleModel, warm_up
 
 model = OpenAICompatibleModel.from_spec(ModelSpec.model_validate_json(sys.argv[1]), Credentials())
-assert "openai" not in sys.modules
+assert "aiohttp" not in sys.modules
 warm_up()
-assert "openai" in sys.modules
+assert "aiohttp" in sys.modules
 
 def ask(role):
     return model.complete(ModelRequest(role, [{"role": "user", "content": "Hi"}]), CallControl())
