@@ -64,7 +64,7 @@ bench: setup $(PEERS)/installed
 	@$(BIN)/python -m benchmarks $$ARGS
 
 $(PEERS)/installed: benchmarks/peers/requirements.txt | $(BIN)/uv
-	@echo 'Installing AutoGen, LangGraph and Inspect into $(PEERS)' >&2
+	@echo 'Installing the peers into $(PEERS)' >&2
 	@$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(PEERS) >&2
 	@$(BIN)/uv pip sync --quiet --compile-bytecode --python $(PEERS)/bin/python $< >&2
 	@touch $@

@@ -29,7 +29,7 @@ from benchmarks.rows import (
     limit,
     magentic,
     memory,
-    overhead,
+    race,
     redis_cost,
     scaling,
     table,
@@ -37,7 +37,8 @@ from benchmarks.rows import (
 from qitos.core.errors import QitosError
 
 ROWS = {
-    "overhead": overhead,
+    "overhead": race.overhead,
+    "agents": race.agents,
     "limit": limit,
     "magentic": magentic,
     "latency": latency,
@@ -45,7 +46,16 @@ ROWS = {
     "scaling": scaling,
     "redis": redis_cost,
 }
-_FOREIGN = re.compile(r"(QITOS|OPENAI|LANGCHAIN|LANGSMITH|LANGGRAPH|INSPECT|OTEL)_|.*_PROXY$", re.I)
+_FOREIGN = re.compile(
+    r"(QITOS|(AZURE_)?OPENAI|LANG(CHAIN|SMITH|GRAPH)|INSPECT|DBOS|LOGFIRE|OTEL)_|.*_PROXY$", re.I
+)
+_NO_TELEMETRY = {
+    "AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true",
+    "ENABLE_INSTRUMENTATION": "false",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "DO_NOT_TRACK": "1",
+}
+_VERSIONED = "autogen-agentchat|agent-framework-core|pydantic-ai-slim|langgraph|dbos|inspect-ai"
 _OPEN_FILES = 8192
 
 
@@ -63,10 +73,10 @@ class Names(click.ParamType[list[str]]):
 
 
 def _prepare(home: str) -> None:
-    """Nobody inherits the developer's key, cluster, history, tracing or proxy."""
+    """Nobody inherits the developer's key, cluster, history, cache, tracing or proxy."""
     for name in list(filter(_FOREIGN.match, os.environ)):
         del os.environ[name]
-    os.environ["QITOS_HOME"] = home
+    os.environ.update(_NO_TELEMETRY, QITOS_HOME=home, XDG_CACHE_HOME=home)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES:
         most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
@@ -94,7 +104,7 @@ def _verdict(line: Line, scale: float) -> str:
 
 def _conditions(repeats: int, busy: float) -> str:
     locked = (Path(__file__).parent / "peers" / "requirements.txt").read_text()
-    versions = re.findall(r"^(autogen-agentchat|langgraph|inspect-ai)==(\S+)", locked, re.M)
+    versions = re.findall(rf"^({_VERSIONED})==(\S+)", locked, re.M)
     return (
         f"{'One run' if repeats == 1 else f'Medians of {repeats} runs'} on {os.cpu_count()} cores "
         f"({platform.system()} {platform.machine()}, {busy:.0f}% busy beforehand), Python "
@@ -105,7 +115,7 @@ def _conditions(repeats: int, busy: float) -> str:
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--rows", type=Names(ROWS), default=",".join(ROWS), help="What to measure.")
-@click.option("--peers", type=Names(PEERS), default=",".join(PEERS), help="Of the overhead row.")
+@click.option("--peers", type=Names(PEERS), default=",".join(PEERS), help="Of overhead and agents.")
 @click.option(
     "--scale",
     type=click.FloatRange(0, 100, min_open=True),

@@ -36,6 +36,7 @@ class Endpoint:
         self.port = port
         self.url = f"http://127.0.0.1:{port}/v1"
         self.model = OpenAICompatibleModel("scripted", self.url)
+        self.flags = ("--model", "scripted", "--base-url", self.url)
 
     def _ask(self, path: str, **fields: Any) -> Any:
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:

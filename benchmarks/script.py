@@ -1,14 +1,18 @@
 """What the endpoint answers. Each reply follows from its request alone.
 
-The right answer comes only to a request that holds every proposal or report, so a contestant
-cannot score by leaving work out.
+The right answer comes only to a request that holds every proposal, report or tool result, so a
+contestant cannot score by leaving work out.
 """
 
 import json
 import re
 from typing import Any
 
+from benchmarks.peers.library import read_book
+
+Message = dict[str, Any]
 PROPOSERS = 3
+BOOK_LENGTH = 100_000
 SUBTASKS = range(1, 5)
 MAGENTIC_TASK = "Survey the four sites."
 MAGENTIC_ANSWER = "All four sites are sound."
@@ -16,6 +20,7 @@ WARM_UP = "(warming up)"
 """A request that holds this is answered at once, and is not counted."""
 
 _FILLER = "This sentence gives the reply the length of a short paragraph of reasoning. " * 4
+_THOUGHT = "That does not settle it, so I will read on."
 _STEPS = [f"Do subtask {number}." for number in SUBTASKS]
 
 
@@ -23,8 +28,44 @@ def question(number: int) -> str:
     return f"Question {number}: which number does this question have? Reply with it alone."
 
 
-def reply(head: bytes, body: bytes) -> tuple[str, str]:
-    """The kind of call that this is, and the text that answers it."""
+def reading(number: int, parts: int) -> str:
+    return f"Read book {number} in {parts} parts, and then reply with its number alone."
+
+
+def reply(head: bytes, body: bytes) -> tuple[str, Message]:
+    """The kind of call that this is, and the message that answers it."""
+    if asked := re.search(rb"Read book (\d+) in (\d+) parts", body):
+        return _read_on(int(asked[1]), int(asked[2]), json.loads(body))
+    kind, text = _text(head, body)
+    return kind, {"content": text}
+
+
+def _read_on(book: int, parts: int, request: dict[str, Any]) -> tuple[str, Message]:
+    """The next tool call, if the request offers the tool and repeats every turn so far."""
+    messages, length = request["messages"], BOOK_LENGTH // parts
+    ours = [one for one in messages if one["role"] == "assistant"]
+    results = [(one["tool_call_id"], one["content"]) for one in messages if one["role"] == "tool"]
+    done = len(results)
+    ids = [f"call_{book}_{part}" for part in range(done + 1)]
+    if not (
+        [tool["function"]["name"] for tool in request.get("tools", ())] == ["read_book"]
+        and results == [(ids[n], read_book(book, n * length, length)) for n in range(done)]
+        and [call["id"] for one in ours for call in one.get("tool_calls", ())] == ids[:done]
+        and sum(one.get("content") == _THOUGHT for one in ours) == done
+    ):
+        return "incomplete", {"content": "A part of the conversation is missing."}
+    if done == parts:
+        return "answer", {"content": str(book)}
+    arguments = {"book": book, "start": done * length, "length": length}
+    return "read", {"content": _THOUGHT, "tool_calls": [_call(ids[done], "read_book", arguments)]}
+
+
+def _call(call_id: str, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    function = {"name": tool, "arguments": json.dumps(arguments)}
+    return {"id": call_id, "type": "function", "function": function}
+
+
+def _text(head: bytes, body: bytes) -> tuple[str, str]:
     if asked := re.search(rb"Question (\d+):", body):
         number = asked[1].decode()
         seen = body.count(b"I propose %s." % asked[1])

@@ -93,26 +93,30 @@ class Connection(asyncio.Protocol):
             case b"/v1/models":
                 self._send({"object": "list", "data": [{"id": "scripted", "object": "model"}]})
             case _:
-                kind, text = script.reply(head, body)
+                kind, message = script.reply(head, body)
                 if _WARM_UP in body:
-                    self._send(_completion(body, text))
+                    self._send(_completion(body, message))
                 else:
-                    self.meter.call(kind, _completion(body, text), self._send)
+                    self.meter.call(kind, _completion(body, message), self._send)
 
     def _send(self, document: Any) -> None:
         content = json.dumps(document).encode()
         self._transport.write(_HEAD % len(content) + content)
 
 
-def _completion(body: bytes, text: str) -> dict[str, Any]:
-    read, written = len(body) // 4, len(text) // 4 + 1
-    message = {"role": "assistant", "content": text}
+def _completion(body: bytes, message: script.Message) -> dict[str, Any]:
+    read, written = len(body) // 4, len(message["content"]) // 4 + 1
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", **message},
+        "finish_reason": "tool_calls" if "tool_calls" in message else "stop",
+    }
     return {
         "id": f"chatcmpl-{time.monotonic_ns()}",
         "object": "chat.completion",
         "created": 0,
         "model": "scripted",
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        "choices": [choice],
         "usage": {
             "prompt_tokens": read,
             "completion_tokens": written,

@@ -5,7 +5,14 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+import library
+
 PROPOSERS = 3
+
+
+async def read_book(book: int, start: int, length: int) -> str:
+    """Read `length` characters of a book, from `start`."""
+    return library.read_book(book, start, length)  # Async, which spares each peer a thread.
 
 
 def aggregator_prompt(proposals: Sequence[str]) -> str:
