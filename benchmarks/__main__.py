@@ -25,13 +25,18 @@ from benchmarks.rows import (
     Bench,
     Line,
     Report,
+    code,
+    journal,
     latency,
     limit,
+    link,
     magentic,
     memory,
     race,
     redis_cost,
+    samples,
     scaling,
+    start,
     table,
 )
 from qitos.core.errors import QitosError
@@ -39,6 +44,11 @@ from qitos.core.errors import QitosError
 ROWS = {
     "overhead": race.overhead,
     "agents": race.agents,
+    "start": start,
+    "code": code,
+    "link": link,
+    "samples": samples,
+    "journal": journal,
     "limit": limit,
     "magentic": magentic,
     "latency": latency,
@@ -76,6 +86,7 @@ def _prepare(home: str) -> None:
     """Nobody inherits the developer's key, cluster, history, cache, tracing or proxy."""
     for name in list(filter(_FOREIGN.match, os.environ)):
         del os.environ[name]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each start would compile qitos afresh.
     os.environ.update(_NO_TELEMETRY, QITOS_HOME=home, XDG_CACHE_HOME=home)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES:
@@ -120,7 +131,7 @@ def _conditions(repeats: int, busy: float) -> str:
     "--scale",
     type=click.FloatRange(0, 100, min_open=True),
     default=1,
-    help="Multiplies the numbers of tasks and jobs. Targets are judged only at 1.",
+    help="Multiplies the numbers of tasks, jobs and files. Targets are judged only at 1.",
 )
 @click.option("--repeats", type=click.IntRange(min=1), default=1, help="Medians are reported.")
 def main(rows: list[str], peers: list[str], scale: float, repeats: int) -> None:

@@ -1,55 +1,97 @@
 """A real cluster on this host: `redis-server` on a loopback port, and one `qitos worker`."""
 
+import math
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
 import redis
 
-from benchmarks.processes import PATIENCE, QITOS, ROOT, BenchmarkError, require, wait_until
+from benchmarks.processes import (
+    PATIENCE,
+    QITOS,
+    ROOT,
+    BenchmarkError,
+    own_home,
+    require,
+    wait_until,
+)
 from qitos import AgentModule, RuntimeBudget
 from qitos.cluster import Cluster as Stores
 from qitos.cluster.address import Address
 
 
 @dataclass(frozen=True)
+class Link:
+    """What lies between the workers and Redis."""
+
+    round_trip: float = 0
+    bits_a_second: float = math.inf
+
+
+@dataclass(frozen=True)
 class Cluster:
     url: str
+    workers_url: str
+    """The same Redis, over the link if there is one."""
     redis: redis.Redis
     supervisor: psutil.Process
 
-    def run(self, agent: AgentModule[Any, Any, Any], task: str) -> Any:
+    def run(self, agent: AgentModule[Any, Any, Any], task: str, **options: Any) -> Any:
         """Drive a run from this process, with its journal in Redis and its history on disk."""
-        budget = RuntimeBudget(max_seconds=PATIENCE)
-        result = agent.run(task, cluster=self.url, budget=budget, return_state=True)
+        usual = {"cluster": self.url, "budget": RuntimeBudget(max_seconds=PATIENCE)}
+        result = agent.run(task, return_state=True, **usual | options)
         require(result.status == "completed", f"A run ended with {result.stop_reason}.")
         return result.answer
 
 
 @contextmanager
-def cluster(processes: int, slots: int) -> Iterator[Cluster]:
+def cluster(processes: int, slots: int, link: Link | None = None) -> Iterator[Cluster]:
     """It is handed over once every worker process has registered."""
     require(shutil.which("redis-server"), "No redis-server on PATH. Use `make bench`.")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url = f"redis://127.0.0.1:{port}/0"
+    port = _free_port()
+    url = workers_url = _url(port)
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         place = ("--bind", "127.0.0.1", "--port", port, "--dir", folder, "--save", "")
         stack.enter_context(_running(("redis-server", *place), lambda: _listens(port)))
+        if link:
+            workers_url = _url(stack.enter_context(proxied(port, link)))
         stores = stack.enter_context(Stores(Address.parse(url)))
         size = ("--processes", processes, "--concurrency", slots)
-        command = (*QITOS, "worker", "--redis", url, "--app", "benchmarks.probes", *size)
+        command = (*QITOS, "worker", "--redis", workers_url, "--app", "benchmarks.probes", *size)
         supervisor = stack.enter_context(
             _running(command, lambda: len(stores.pools.workers_on("model")) == processes)
         )
-        yield Cluster(url, stack.enter_context(redis.Redis("127.0.0.1", port)), supervisor)
+        yield Cluster(
+            url, workers_url, stack.enter_context(redis.Redis("127.0.0.1", port)), supervisor
+        )
+
+
+@contextmanager
+def proxied(to: int, link: Link) -> Iterator[int]:
+    """A port that leads to `to` over the link."""
+    port = _free_port()
+    command = (sys.executable, "-m", "benchmarks.proxy", port, to)
+    with _running((*command, link.round_trip, link.bits_a_second), lambda: _listens(port)):
+        yield port
+
+
+def _url(port: int) -> str:
+    return f"redis://127.0.0.1:{port}/0"
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return int(free.getsockname()[1])
 
 
 def _listens(port: int) -> bool:
@@ -62,7 +104,10 @@ def _running(command: Sequence[object], ready: Callable[[], bool]) -> Iterator[p
     words = [str(word) for word in command]
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(words, cwd=ROOT, stdout=log, stderr=log) as started,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
+        subprocess.Popen(
+            words, cwd=ROOT, env=own_home(Path(home)), stdout=log, stderr=log
+        ) as started,
     ):
         process = psutil.Process(started.pid)
         try:

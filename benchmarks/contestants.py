@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.endpoint import Endpoint, Traffic
-from benchmarks.processes import QITOS, ROOT, Finished, require, run
-from benchmarks.script import PROPOSERS, question, reading
+from benchmarks.processes import QITOS, ROOT, Finished, Watch, require, run
+from benchmarks.repository import write_repository
+from benchmarks.script import PROPOSERS, marking, question, reading
 
 PEERS = {
     "autogen": "AutoGen",
@@ -33,6 +34,13 @@ class Work:
     calls: Mapping[str, int]
     """Of one task, by kind."""
     flags: Sequence[object] = ()
+    files: int = 0
+    """Of a repository that all its tasks share."""
+
+
+def marking_in(files: int) -> Work:
+    calls = {"mark": 1, "answer": 1}
+    return Work("code calls", "react", lambda number: marking(number, files), calls, files=files)
 
 
 def react(turns: int) -> Work:
@@ -74,12 +82,16 @@ def evaluate(
     flags: Sequence[str] = (),
     env: Mapping[str, str] = {},
     work: Work = MOA,
+    watch: Watch | None = None,
 ) -> Outcome:
     """Every task must be answered rightly, with exactly its own calls."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         data = folder / "tasks.jsonl"
         rows = ({"id": f"t{n}", "input": work.task(n), "target": str(n)} for n in range(tasks))
+        if work.files:
+            write_repository(folder / "repository", work.files)
+            rows = (row | {"files": "repository/."} for row in rows)
         data.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
         if who == "qitos":
             command: list[object] = [*QITOS, "eval", data, "--method", work.method, *work.flags]
@@ -88,7 +100,7 @@ def evaluate(
         else:
             command = peer_command(f"{who}_{work.method}", endpoint.url, data, in_flight)
         endpoint.reset(latency)
-        finished = run(command, folder, env)
+        finished = run(command, folder, env, watch)
     calls = {kind: count * tasks for kind, count in work.calls.items()}
     traffic = endpoint.expect(who, calls, in_flight)
     summary = json.loads(finished.stdout)
@@ -98,6 +110,18 @@ def evaluate(
         f"{who} did not answer all {tasks} tasks rightly: {summary}",
     )
     return Outcome(finished, traffic)
+
+
+def orchestrate(
+    work: Work, endpoint: Endpoint, folder: Path, flags: Sequence[str] = ()
+) -> Finished:
+    """One task, which must be answered rightly and with exactly its calls."""
+    command = [*QITOS, "orchestrate", "--task", work.task(7), "--method", work.method, *work.flags]
+    endpoint.reset(latency=0)
+    finished = run([*command, *endpoint.flags, *flags], folder)
+    endpoint.expect("qitos", work.calls, PROPOSERS)
+    require(finished.stdout.strip() == "7", f"qitos answered {finished.stdout!r}.")
+    return finished
 
 
 def rehearse(who: str, endpoint: Endpoint, work: Work = MOA) -> None:

@@ -53,6 +53,9 @@ class Endpoint:
     def read(self) -> Traffic:
         return Traffic(**self._ask("/read"))
 
+    def longest_request(self) -> Any:
+        return self._ask("/longest")
+
     def expect(self, who: str, kinds: Mapping[str, int], most_in_flight: int) -> Traffic:
         """The traffic since `reset`, which must be exactly these calls."""
         traffic = self.read()

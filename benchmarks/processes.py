@@ -6,8 +6,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parent.parent
 QITOS = (sys.executable, "-P", "-m", "qitos")
@@ -39,26 +42,59 @@ class Finished:
     """Of the command and of every process that it waited for."""
 
 
-def run(command: Sequence[object], folder: Path, env: Mapping[str, str] = {}) -> Finished:
-    """Run a whole command, which keeps all that it stores in `folder`."""
-    words = [str(word) for word in command]
+class Watch:
+    """What a command used, from a look at it 20 times a second. Memory is in resident bytes."""
+
+    def __init__(self) -> None:
+        self.own_cpu_seconds = 0.0
+        self.largest = self.together = 0
+        """The peaks of its largest process, and of all its processes."""
+
+    def look(self, command: psutil.Process) -> None:
+        with suppress(psutil.NoSuchProcess):
+            self.own_cpu_seconds = sum(command.cpu_times()[:2])
+            sizes = [one.memory_info().rss for one in (command, *command.children(recursive=True))]
+            self.largest, self.together = max(self.largest, *sizes), max(self.together, sum(sizes))
+
+
+def own_home(folder: Path) -> dict[str, str]:
+    """The environment of a command that keeps all that it stores in `folder`."""
     homes = dict.fromkeys(("QITOS_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"), str(folder / "home"))
+    return {**os.environ, **homes}
+
+
+def run(
+    command: Sequence[object], folder: Path, env: Mapping[str, str] = {}, watch: Watch | None = None
+) -> Finished:
+    """Run a whole command in `folder`. Watching it costs CPU, so timed ones go unwatched."""
+    words = [str(word) for word in command]
     cpu_before, started = _cpu_of_children(), time.perf_counter()
-    try:
-        ended = subprocess.run(
-            words,
-            cwd=folder,
-            env={**os.environ, **homes, **env},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise BenchmarkError(str(error)) from None
+    with subprocess.Popen(
+        words,
+        cwd=folder,
+        env={**own_home(folder), **env},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as running:
+        try:
+            stdout, stderr = _output(running, watch)
+        finally:
+            running.kill()
     seconds = time.perf_counter() - started
-    require(not ended.returncode, f"{' '.join(words)} failed:\n{ended.stderr[-3000:]}")
-    return Finished(ended.stdout, seconds, _cpu_of_children() - cpu_before)
+    require(not running.returncode, f"{' '.join(words)} failed:\n{stderr[-3000:]}")
+    return Finished(stdout, seconds, _cpu_of_children() - cpu_before)
+
+
+def _output(running: subprocess.Popen[str], watch: Watch | None) -> tuple[str, str]:
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        if watch:
+            watch.look(psutil.Process(running.pid))
+        with suppress(subprocess.TimeoutExpired):
+            return running.communicate(timeout=0.05 if watch else PATIENCE)
+    raise BenchmarkError(f"{running.args} did not end within {PATIENCE} s.")
 
 
 def _cpu_of_children() -> float:

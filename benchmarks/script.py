@@ -32,10 +32,16 @@ def reading(number: int, parts: int) -> str:
     return f"Read book {number} in {parts} parts, and then reply with its number alone."
 
 
+def marking(number: int, files: int) -> str:
+    return f"Put the mark {number} on these {files} modules, and then reply with the mark alone."
+
+
 def reply(head: bytes, body: bytes) -> tuple[str, Message]:
     """The kind of call that this is, and the message that answers it."""
     if asked := re.search(rb"Read book (\d+) in (\d+) parts", body):
         return _read_on(int(asked[1]), int(asked[2]), json.loads(body))
+    if asked := re.search(rb"Put the mark (\d+) on these (\d+) modules", body):
+        return _mark(asked[1].decode(), asked[2].decode(), json.loads(body)["messages"][-1])
     kind, text = _text(head, body)
     return kind, {"content": text}
 
@@ -58,6 +64,17 @@ def _read_on(book: int, parts: int, request: dict[str, Any]) -> tuple[str, Messa
         return "answer", {"content": str(book)}
     arguments = {"book": book, "start": done * length, "length": length}
     return "read", {"content": _THOUGHT, "tool_calls": [_call(ids[done], "read_book", arguments)]}
+
+
+def _mark(mark: str, files: str, last: Message) -> tuple[str, Message]:
+    """One code call, which must find every file, and no other sample's mark."""
+    if last["role"] != "tool":
+        command = f"echo {mark} >>marks.txt; cat marks.txt; find src -name '*.py' | wc -l"
+        call = _call(f"call_{mark}", "run_shell", {"command": command})
+        return "mark", {"content": "I will mark them.", "tool_calls": [call]}
+    if last["content"].split() != [mark, files]:
+        return "incomplete", {"content": f"The code said: {last['content']}"}
+    return "answer", {"content": mark}
 
 
 def _call(call_id: str, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:

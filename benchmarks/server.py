@@ -31,8 +31,10 @@ class Meter:
         self._in_flight = self._peak = 0
         self._first_request = self._last_reply = 0.0
         self._cpu_before = time.process_time()
+        self.longest = b""
 
-    def call(self, kind: str, completion: Any, send: Send) -> None:
+    def call(self, kind: str, body: bytes, completion: Any, send: Send) -> None:
+        self.longest = max(self.longest, body, key=len)
         self._first_request = self._first_request or time.monotonic()
         self._kinds[kind] += 1
         self._in_flight += 1
@@ -90,6 +92,8 @@ class Connection(asyncio.Protocol):
                 self._send({})
             case b"/read":
                 self._send(self.meter.read())
+            case b"/longest":
+                self._send(json.loads(self.meter.longest))
             case b"/v1/models":
                 self._send({"object": "list", "data": [{"id": "scripted", "object": "model"}]})
             case _:
@@ -97,7 +101,7 @@ class Connection(asyncio.Protocol):
                 if _WARM_UP in body:
                     self._send(_completion(body, message))
                 else:
-                    self.meter.call(kind, _completion(body, message), self._send)
+                    self.meter.call(kind, body, _completion(body, message), self._send)
 
     def _send(self, document: Any) -> None:
         content = json.dumps(document).encode()
