@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qitos.cluster import Cluster
-from qitos.cluster.gate import in_bulk
 from qitos.cluster.jobs import Claim
 from qitos.cluster.journal import LostRun
 from qitos.cluster.local import LocalSetup
@@ -26,6 +25,7 @@ from qitos.core.errors import (
     UsageError,
 )
 from qitos.core.release import VERSION
+from qitos.core.turns import work_for
 from qitos.engine import events, keys
 from qitos.engine.catalog import Catalog
 from qitos.engine.engine import EngineResult
@@ -159,7 +159,7 @@ class Driver:
 
     def _execute(self, run: LiveRun, order: DriveOrder, redis_is_new: bool) -> Ending:
         record, local, spec = run.record, order.local, run.record.spec
-        in_bulk.set(spec.bulk)
+        work_for(record.run_id, spec.bulk)
         pieces = self.cluster.runs.pieces(record.run_id, record.nonce)
         run.session = Session(
             record.run_id,

@@ -3,8 +3,7 @@
 import secrets
 import threading
 import time
-from collections import Counter, deque
-from contextvars import ContextVar
+from collections import Counter
 from functools import partial
 from itertools import count, islice
 from queue import SimpleQueue
@@ -13,13 +12,11 @@ from typing import Any
 from qitos.cluster.connection import Connection
 from qitos.core.cancel import CancelToken
 from qitos.core.model import ModelSpec
+from qitos.core.turns import Line, in_bulk
 from qitos.engine.journal import fingerprint
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.01, 0.1
 _ASKED_AT_ONCE = 32
-
-in_bulk = ContextVar("qitos_in_bulk", default=False)
-"""True on a thread that works for an evaluation, whose requests let all others pass."""
 
 _traffic: Counter[str] = Counter()
 _traffic_lock = threading.Lock()
@@ -58,7 +55,7 @@ class RedisGate:
         self._token_gap = 60_000 / spec.tpm if spec.tpm else 0
         self._admitted: dict[str, tuple[float, int]] = {}
         self._lock = threading.Condition()
-        self._line: deque[_Request] = deque()
+        self._line = Line[_Request]()
         self._asking = self._ask_again = self._polling = False
         self._moved = self._next_poll = 0.0
 
@@ -106,9 +103,10 @@ class RedisGate:
             (wait, admitted), now = reply, time.monotonic()
             for request in asking[:admitted]:
                 self._moved = now
-                if self._line and self._line[0] is request:
+                if request in self._line:
                     self._admitted[request.ticket] = now, request.tokens
-                    self._line.popleft().wake()
+                    self._line.remove(request)
+                    request.wake()
                 else:  # It was cancelled meanwhile.
                     self._connection.start("leave_gate", self._name, request.ticket, 0, 0)
             # We are not told when another process frees a slot, so poll again soon.
@@ -127,8 +125,9 @@ class RedisGate:
                 self._lock.notify()
 
     def _fail(self, error: Exception) -> None:
-        while self._line:
-            self._line.popleft().news.put(error)
+        for request in list(self._line):
+            self._line.remove(request)
+            request.news.put(error)
 
     def _poll(self) -> None:
         with self._lock:

@@ -13,6 +13,7 @@ from qitos.cluster.queues import ENTRY_POINT, JOB_LANES, RUNS_LANE, timestamp
 from qitos.cluster.scripts import RQ_PREFIX, worker_key
 from qitos.core import jsontext
 from qitos.core.errors import QitosError
+from qitos.core.turns import party_of
 from qitos.engine import events, keys
 from qitos.engine.journal import Entry, fingerprint
 
@@ -83,6 +84,7 @@ class JobStore:
                 stamp,
                 int(even_if_queued),
                 int(blank),
+                party_of(payload["run"], payload["bulk"]),
             )
             for payload in payloads
         ]

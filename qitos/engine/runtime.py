@@ -31,6 +31,7 @@ from qitos.core.model import Message, Model, ModelRequest, Reply
 from qitos.core.options import RunOptions
 from qitos.core.text import plain_answer
 from qitos.core.tool import ToolRegistry, explain
+from qitos.core.turns import work_for
 from qitos.engine import events, keys
 from qitos.engine.active import activated as activated
 from qitos.engine.active import active_runtime as active_runtime
@@ -293,6 +294,7 @@ class _Threads:
             threading.Thread(target=self._run, args=(ticket, deliver), daemon=True).start()
 
     def _run(self, ticket: Ticket, deliver: Deliver) -> None:
+        work_for(self._session.run_id, self._session.bulk)
         try:
             deliver(ticket, perform_job(self._session, ticket))
         except BaseException as error:

@@ -9,12 +9,13 @@ from queue import SimpleQueue
 from typing import Any
 
 from qitos.cluster import Cluster
-from qitos.cluster.gate import in_bulk, traffic
+from qitos.cluster.gate import traffic
 from qitos.cluster.jobs import Claim, Outcome, is_bulk
 from qitos.cluster.queues import RqWorker
 from qitos.cluster.ticker import Ticker, lease_from_now
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, Cancelled, ClusterError, Halt, JobFailed, QitosError
+from qitos.core.turns import work_for
 from qitos_workers.pacing import SandboxPace
 
 log = logging.getLogger("qitos")
@@ -136,7 +137,7 @@ class Worker(RqWorker):
 
     def _perform(self, claim: Claim, cancel: CancelToken) -> None:
         bulk = is_bulk(claim.queue)
-        in_bulk.set(bulk)
+        work_for(claim.run_id, bulk)
         outcome: Outcome = "failed"
         try:
             self._handler(claim, cancel)

@@ -4,13 +4,12 @@ local FINISHED_TTL = 500 -- seconds
 local FAILED_TTL = 86400
 
 local function job_key(id) return RQ .. ':job:' .. id end
-local function queue_key(queue) return RQ .. ':queue:' .. queue end
 local function registry(kind, queue) return RQ .. ':' .. kind .. ':' .. queue end
 local function bell(queue) return P .. ':bell:' .. queue end
 
 -- Idle workers block on the bell, since a blocking pop of the queue itself could lose a job.
-local function push(command, queue, id)
-  call(command, queue_key(queue), id)
+local function push(command, queue, id, party)
+  line_up(command, queue, id, party)
   if call('RPUSH', bell(queue), 1) > 64 then call('LPOP', bell(queue)) end
   call('EXPIRE', bell(queue), 60)
 end
@@ -29,7 +28,7 @@ end
 
 local function requeue(id, queue)
   call('HSET', job_key(id), 'status', 'queued')
-  push('LPUSH', queue, id)
+  push('LPUSH', queue, id, id) -- As a party of its own, so that it costs its run no turn.
 end
 
 local function drop_queued_jobs(run)
@@ -37,7 +36,7 @@ local function drop_queued_jobs(run)
   for _, id in ipairs(call('SMEMBERS', jobs)) do
     local job = call('HMGET', job_key(id), 'status', 'origin')
     if job[1] == 'queued' then
-      call('LREM', queue_key(job[2]), 1, id)
+      extract(job[2], id)
       call('DEL', job_key(id))
     end
   end
@@ -45,7 +44,7 @@ local function drop_queued_jobs(run)
 end
 
 -- Answers 1, and does nothing, if the journal has the job's result by now.
-function ops.enqueue(run, id, key, queue, data, description, stamp, force, blank)
+function ops.enqueue(run, id, key, queue, data, description, stamp, force, blank, party)
   local meta = run_key(run)
   if not is_live(call('HGET', meta, 'status')) then return 0 end
   if call('HEXISTS', meta .. ':entries', key) == 1 then return 1 end
@@ -65,7 +64,7 @@ function ops.enqueue(run, id, key, queue, data, description, stamp, force, blank
   call('SADD', meta .. ':jobs', id)
   call('PEXPIRE', meta .. ':jobs', KEEP)
   call('SADD', RQ .. ':queues', queue_key(queue))
-  push('RPUSH', queue, id)
+  push('RPUSH', queue, id, party)
   return 0
 end
 
@@ -73,7 +72,7 @@ function ops.claim(worker, owner, wanted, stamp, queue)
   local claimed = {}
   if call('EXISTS', RQ .. ':suspended') == 1 then return claimed end
   while #claimed < tonumber(wanted) do
-    local id = call('LPOP', queue_key(queue))
+    local id = next_job(queue)
     if not id then
       call('DEL', bell(queue))
       break
@@ -168,7 +167,7 @@ end
 
 function ops.is_under_way(id)
   local job = call('HMGET', job_key(id), 'status', 'origin')
-  if job[1] == 'queued' then return call('LPOS', queue_key(job[2]), id) and 1 or 0 end
+  if job[1] == 'queued' then return locate(job[2], id) and 1 or 0 end
   return job[1] == 'started' and 1 or 0
 end
 
@@ -196,10 +195,23 @@ function ops.workers(queue)
   return found
 end
 
--- The time, the depth, when the first in line was enqueued, how many run and how many have failed.
+-- When the oldest job was enqueued, of the head and of the next hundred parties' first jobs.
+local function oldest_stamp(queue)
+  local firsts, oldest = call('LRANGE', queue_key(queue), 0, 0), false
+  for _, party in ipairs(call('LRANGE', ring_key(queue), 0, 99)) do
+    firsts[#firsts + 1] = call('LINDEX', line_key(queue, party), 0) or nil
+  end
+  for _, id in ipairs(firsts) do
+    local job = call('HMGET', job_key(id), 'status', 'enqueued_at')
+    if job[1] == 'queued' and job[2] and (not oldest or job[2] < oldest) then oldest = job[2] end
+  end
+  return oldest
+end
+
+-- The time, the depth, since when jobs wait, how many run and how many have failed.
 function ops.describe_queue(queue)
-  local first, second = call('LINDEX', queue_key(queue), 0), int(now() / 1000)
-  return { int(now()), call('LLEN', queue_key(queue)), first and call('HGET', job_key(first), 'enqueued_at'),
+  local second = int(now() / 1000)
+  return { int(now()), call('LLEN', queue_key(queue)), oldest_stamp(queue),
     call('ZCARD', registry('wip', queue)), call('ZCOUNT', registry('failed', queue), second, '+inf') }
 end
 

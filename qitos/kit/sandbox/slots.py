@@ -5,13 +5,13 @@ import os
 import stat
 import tempfile
 import threading
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
+from qitos.core.turns import Line
 
 RETRY_SECONDS = 0.01
 
@@ -20,7 +20,7 @@ class Slots:
     def __init__(self, count: int | None) -> None:
         self._count = count or _cpu_count()
         self._lock = threading.Lock()
-        self._line: deque[threading.Event] = deque()
+        self._line = Line[threading.Event]()
 
     @contextmanager
     def hold(self, cancel: CancelToken) -> Iterator[None]:
