@@ -34,6 +34,7 @@ from benchmarks.rows import (
     memory,
     race,
     redis_cost,
+    roles,
     samples,
     scaling,
     start,
@@ -55,6 +56,7 @@ ROWS = {
     "memory": memory,
     "scaling": scaling,
     "redis": redis_cost,
+    "roles": roles,
 }
 _FOREIGN = re.compile(
     r"(QITOS|(AZURE_)?OPENAI|LANG(CHAIN|SMITH|GRAPH)|INSPECT|DBOS|LOGFIRE|OTEL)_|.*_PROXY$", re.I

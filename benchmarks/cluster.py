@@ -52,6 +52,11 @@ class Cluster:
         require(result.status == "completed", f"A run ended with {result.stop_reason}.")
         return result.answer
 
+    def stored_bytes(self) -> int:
+        """The memory of every key, as Redis counts it."""
+        keys = set(self.redis.scan_iter(count=1000))
+        return sum(self.redis.memory_usage(key, samples=0) or 0 for key in keys)
+
 
 @contextmanager
 def cluster(processes: int, slots: int, link: Link | None = None) -> Iterator[Cluster]:

@@ -5,7 +5,7 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,18 +42,26 @@ class Finished:
     """Of the command and of every process that it waited for."""
 
 
+def cpu_seconds_of(processes: Iterable[psutil.Process]) -> float:
+    """With that of the children that they have waited for."""
+    return sum(sum(one.cpu_times()[:4]) for one in processes)
+
+
 class Watch:
     """What a command used, from a look at it 20 times a second. Memory is in resident bytes."""
 
     def __init__(self) -> None:
-        self.own_cpu_seconds = 0.0
+        self.own_cpu_seconds = self.children_cpu_seconds = 0.0
         self.largest = self.together = 0
         """The peaks of its largest process, and of all its processes."""
 
     def look(self, command: psutil.Process) -> None:
         with suppress(psutil.NoSuchProcess):
-            self.own_cpu_seconds = sum(command.cpu_times()[:2])
-            sizes = [one.memory_info().rss for one in (command, *command.children(recursive=True))]
+            times, children = command.cpu_times(), command.children(recursive=True)
+            self.own_cpu_seconds = times.user + times.system
+            ended = times.children_user + times.children_system
+            self.children_cpu_seconds = ended + cpu_seconds_of(children)
+            sizes = [one.memory_info().rss for one in (command, *children)]
             self.largest, self.together = max(self.largest, *sizes), max(self.together, sum(sizes))
 
 

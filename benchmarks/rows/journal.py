@@ -10,8 +10,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from redis import Redis
-
 from benchmarks.cluster import cluster
 from benchmarks.contestants import orchestrate, react
 from benchmarks.rows import Bench, Figures, Line, Report
@@ -28,10 +26,6 @@ def distinct_text(request: dict[str, Any]) -> int:
     return len("".join(texts).encode())
 
 
-def _in_redis(redis: Redis) -> int:
-    return sum(redis.memory_usage(key, samples=0) or 0 for key in redis.scan_iter())
-
-
 def _in_history(path: Path) -> int:
     with closing(sqlite3.connect(path)) as history:
         tables = history.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
@@ -42,11 +36,11 @@ def _in_history(path: Path) -> int:
 
 def measure(bench: Bench) -> Figures:
     with cluster(processes=1, slots=8) as pool, tempfile.TemporaryDirectory() as name:
-        idle = _in_redis(pool.redis)
+        idle = pool.stored_bytes()
         orchestrate(react(TURNS), bench.endpoint, Path(name), ("--redis", pool.url))
         return {
             "text": distinct_text(bench.endpoint.longest_request()),
-            "redis": _in_redis(pool.redis) - idle,
+            "redis": pool.stored_bytes() - idle,
             "history": _in_history(Path(name, "home", "history.db")),
         }
 
