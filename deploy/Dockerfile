@@ -3,7 +3,7 @@ FROM python:3.11-slim AS build
 WORKDIR /opt/source
 COPY . .
 RUN python -m venv /opt/qitos
-RUN /opt/qitos/bin/pip install --no-cache-dir -c constraints.txt '.[documents,web,eval,mcp]'
+RUN /opt/qitos/bin/pip install --no-cache-dir -c constraints.txt '.[documents,web,mcp]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/qitos /opt/qitos

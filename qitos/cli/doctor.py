@@ -141,7 +141,7 @@ def _history(config: Settings) -> Findings:
 
 
 def _extras(config: Settings) -> Findings:
-    for extra, module in (("documents", "markitdown"), ("web", "trafilatura"), ("eval", "scipy")):
+    for extra, module in (("documents", "markitdown"), ("web", "trafilatura")):
         if find_spec(module):
             yield "ok", extra
         else:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from qitos.core.tuning import tune_interpreter
+from qitos.core.tuning import loading_code, tune_interpreter
 from qitos.hosting import PROCESS_COMMAND
 
 
@@ -29,7 +29,8 @@ def launch(target: str, *arguments: str, **given: Any) -> None:
     module, _, function = target.partition(":")
     typed = {key: one for key, one in given.items() if one not in (None, ()) and one is not False}
     try:
-        command = getattr(importlib.import_module(f"qitos.cli.{module}"), function)
+        with loading_code():
+            command = getattr(importlib.import_module(f"qitos.cli.{module}"), function)
         sys.exit(command(*arguments, **typed))
     except QitosError as error:
         click.echo(f"Error: {printable(str(error))}", err=True)

@@ -23,13 +23,14 @@ _SYNTAX: dict[str, Any] = {
     "lstrip_blocks": True,
 }
 _ENVIRONMENT = jinja2.Environment(**_SYNTAX)
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
 @cache
 def _sources(path: Path, profile: str) -> dict[str, str]:
-    sources: dict[str, str] = yaml.safe_load(path.read_bytes())
+    sources: dict[str, str] = yaml.load(path.read_bytes(), _LOADER)
     own = path.with_suffix(f".{profile}.yaml")
-    return sources | (yaml.safe_load(own.read_bytes()) if own.exists() else {})
+    return sources | (yaml.load(own.read_bytes(), _LOADER) if own.exists() else {})
 
 
 @cache

@@ -4,17 +4,29 @@ import atexit
 import gc
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 MOST_PROCESSES = 1024
 """In one pool. It is here because `--help` needs it, and must import little."""
 
 
 def tune_interpreter() -> None:
-    # At the default of 700, collecting takes a quarter of start-up, and finds nearly nothing.
+    # At the default of 700, most collections would only walk over the calls that are open.
     gc.set_threshold(50_000, 10, 10)
     atexit.register(gc.freeze)  # Skip the collection at exit.
     # Without SCHED_BATCH, a woken thread preempts the GIL's holder and then has to wait for it.
     with suppress(OSError):  # musl has neither call.
         if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+@contextmanager
+def loading_code() -> Iterator[None]:
+    """What the block makes lasts as long as the process, so no collection need ever look at it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

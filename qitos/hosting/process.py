@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 
-from qitos.core.tuning import tune_interpreter
+from qitos.core.tuning import loading_code, tune_interpreter
 from qitos_workers.child import await_settings
 
 
@@ -15,15 +15,18 @@ def main() -> int:
     tune_interpreter()
     receive = await_settings()  # Early, so that it dies with its parent even while importing.
 
-    from qitos.config.process import ProcessSettings
-    from qitos.core.errors import QitosError
-    from qitos.core.terminal import log_to_stderr
-    from qitos.hosting import PROCESS_COMMAND
-    from qitos.hosting.node import ClusterNode
-    from qitos.models import warm_up
-    from qitos_workers.json_logs import log_as_json
-    from qitos_workers.quarantine import Quarantine, run_alone
-    from qitos_workers.supervisor import RETIRE
+    with loading_code():
+        from qitos.config.process import ProcessSettings
+        from qitos.core.errors import QitosError
+        from qitos.core.terminal import log_to_stderr
+        from qitos.hosting import PROCESS_COMMAND
+        from qitos.hosting.node import ClusterNode
+        from qitos.models import warm_up
+        from qitos_workers.json_logs import log_as_json
+        from qitos_workers.quarantine import Quarantine, run_alone
+        from qitos_workers.supervisor import RETIRE
+
+        warm_up()
 
     given = receive()
     settings = ProcessSettings.model_validate(given)
@@ -38,7 +41,6 @@ def main() -> int:
             if "alone" in given:
                 run_alone(node.handler, *given["alone"])
                 return 0
-            warm_up()
             worker = node.worker(Quarantine(node.handler, PROCESS_COMMAND, given))
             graces = iter([settings.grace])
 

@@ -13,6 +13,7 @@ from qitos.config.process import ProcessSettings
 from qitos.config.settings import Settings
 from qitos.hosting.embedded import embedded_cluster
 from qitos.kit.sandbox import SandboxUnavailable, open_sandbox
+from qitos.models import warm_up
 from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.history import HistoryStore
 from qitos_workers.child import dismiss_unused
@@ -40,6 +41,7 @@ def driver_on(
                     open_sandbox(process.host.sandbox)
             address = stack.enter_context(embedded_cluster(process, local, settings.processes))
             cluster = stack.enter_context(Cluster(address, patience=5))
+            warm_up()  # The workers are still starting, so this wait is free now.
         elif ignored := settings.arguments.keys() & _FOR_WORKERS:
             logging.getLogger("qitos").warning(
                 "warning: on a cluster, --%s is for `qitos worker` to decide.",

@@ -4,7 +4,6 @@ import base64
 import csv
 import json
 import re
-import sys
 import threading
 from pathlib import Path
 
@@ -382,13 +381,6 @@ def test_two_agents_of_one_name_are_refused(lab, tmp_path):
     arms = [f"{version}={tmp_path}/draft_{version}.py:Mine" for version in ("one", "two")]
     with pytest.raises(UsageError, match="both named 'mine'"):
         lab(methods=arms)
-
-
-def test_without_scipy_nothing_is_paid_for(lab, monkeypatch):
-    monkeypatch.setitem(sys.modules, "scipy", None)
-    with pytest.raises(UsageError, match="need scipy"):
-        lab()
-    assert lab.calls == 0
 
 
 def test_files_that_are_not_ours_or_of_a_newer_format_are_left_alone(lab):

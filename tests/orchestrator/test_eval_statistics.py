@@ -2,13 +2,19 @@
 
 import numpy
 import pytest
+from scipy import stats
 
 from qitos.core.usage import Usage
-from qitos_orchestrator.evaluation.statistics import difference_interval, score_interval
+from qitos_orchestrator.evaluation.statistics import difference_interval, score_interval, t_quantile
 from qitos_orchestrator.evaluation.tally import Tally
 
 TRIALS = 1500
 SIZES = [(10, 1), (30, 1), (200, 1), (10, 5), (30, 5), (200, 5)]
+
+
+@pytest.mark.parametrize("freedom", [2, 2.5, 3.8416, 10, 99, 1002.8416, 1e5, 1e7])
+def test_the_t_quantile_is_scipys(freedom):
+    assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-7)
 
 
 def chances(random, mean, tasks):

@@ -2,20 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from importlib.util import find_spec
-
-from qitos.core.errors import UsageError
 
 Interval = tuple[float, float]
 
 
-def require_scipy() -> None:
-    if find_spec("scipy") is None:
-        raise UsageError('Intervals need scipy. In the qitos checkout: pip install ".[eval]"')
-
-
 def mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values) if values else 0.0
+
+
+def t_quantile(freedom: float) -> float:
+    """The 97.5% point of Student's t, for 2 or more degrees of freedom.
+
+    Loading scipy for this one number would take longer than starting the command does.
+    """
+    scale = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
+    peak, t = math.exp(scale) / math.sqrt(freedom * math.pi), 1.96
+    for _ in range(10):  # Newton's method, from the normal distribution's point.
+        density = peak * math.exp(-(freedom + 1) / 2 * math.log1p(t * t / freedom))
+        # The mass between 0 and t, by the incomplete beta function's series (DLMF 8.17.8).
+        mass, term, n = 0.0, t * density, 0
+        while term > 1e-17:
+            mass += term
+            term *= (freedom + 1 + 2 * n) / (3 + 2 * n) * t * t / (freedom + t * t)
+            n += 1
+        t += (0.475 - mass) / density
+    return t
 
 
 def _padded_interval(values: Sequence[float], low: float, high: float, padding: float) -> Interval:
@@ -23,15 +34,13 @@ def _padded_interval(values: Sequence[float], low: float, high: float, padding: 
 
     A plain one has no width when all tasks agree, and covers too seldom near the ends.
     """
-    from scipy.special import stdtrit  # type: ignore[import-untyped]
-
     if not values:
         return low, high
     count = len(values) + 2 * padding
     centre = (math.fsum(values) + padding * (low + high)) / count
     squares = math.fsum((value - centre) ** 2 for value in values)
     squares += padding * ((low - centre) ** 2 + (high - centre) ** 2)
-    margin = float(stdtrit(count - 1, 0.975)) * math.sqrt(squares) / count
+    margin = t_quantile(count - 1) * math.sqrt(squares) / count
     return max(low, centre - margin), min(high, centre + margin)
 
 

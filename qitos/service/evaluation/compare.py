@@ -11,7 +11,6 @@ from qitos.core.text import counted
 from qitos_orchestrator.evaluation.comparison import Side, compare_all
 from qitos_orchestrator.evaluation.folder import MANIFEST, SUMMARY_VERSION, Folder, Manifest
 from qitos_orchestrator.evaluation.report import write_report
-from qitos_orchestrator.evaluation.statistics import require_scipy
 from qitos_orchestrator.evaluation.tally import Tally
 
 log = logging.getLogger("qitos")
@@ -35,7 +34,6 @@ def compare(
     *folders: str | os.PathLike[str], html: str | os.PathLike[str] | None = None
 ) -> dict[str, Any]:
     """Compare the methods in the `out` folders of evaluations, as `qitos compare --json` does."""
-    require_scipy()
     manifests: dict[Path, Manifest] = {}
     for path in map(Path, folders):
         if (manifest := Folder(path).manifest()) is None:

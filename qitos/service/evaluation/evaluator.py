@@ -27,7 +27,6 @@ from qitos_orchestrator.evaluation.report import MOST_LISTED, common_errors, wri
 from qitos_orchestrator.evaluation.runner import Design, Evaluation
 from qitos_orchestrator.evaluation.samples import SampleRunner
 from qitos_orchestrator.evaluation.spreadsheet import write_spreadsheet
-from qitos_orchestrator.evaluation.statistics import require_scipy
 from qitos_orchestrator.evaluation.tally import summarise
 from qitos_orchestrator.history import HistoryStore, default_home
 from qitos_orchestrator.live_run import Watch
@@ -45,7 +44,6 @@ class Evaluator(ExitStack):
 
     def __init__(self, arguments: Arguments, cluster: LocalSetup | None = None) -> None:
         super().__init__()
-        require_scipy()
         self._request = request = Request(arguments)
         self._detach = request.detach
         scorer = choose_scorer(request.options.scorer)
