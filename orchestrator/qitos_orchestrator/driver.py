@@ -119,6 +119,7 @@ class Driver:
             raise
         finally:
             run.cancel.cancel(Cancelled("The run has ended."))
+            vars(run).pop("session", None)  # It refers back, and would keep the journal in memory.
             with self._lock:
                 self._runs[record.run_id].remove(run)
                 if not self._runs[record.run_id]:

@@ -111,11 +111,16 @@ def read_job(payload: dict[str, Any], local: LocalSetup) -> ReceivedJob:
             budget,
             payload["bulk"],
             payload["review"],
-            RunOptions(**payload["options"]),
+            _options(jsontext.dumps(payload["options"])),
             payload["inputs"],
         )
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise JobRefused(f"The job is malformed: {type(error).__name__}: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def _options(text: str) -> RunOptions:
+    return RunOptions(**jsontext.loads(text))
 
 
 def _model(described: Any, local: LocalSetup) -> Model | None:

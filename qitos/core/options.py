@@ -26,6 +26,7 @@ class Sizes(BaseModel):
     """How many of the task's pictures and scanned pages come with a prompt."""
 
 
+_SIZES = Sizes()
 _SMALL_SIZES = Sizes(
     page=4000, result=16_000, tree=1000, files=16_000, check=1000, evidence=2000, pictures=2
 )
@@ -68,5 +69,5 @@ class RunOptions(BaseModel):
 
     @property
     def shown(self) -> Sizes:
-        base = _SMALL_SIZES if self.small else Sizes()
-        return base.model_copy(update=self.sizes)
+        base = _SMALL_SIZES if self.small else _SIZES
+        return base.model_copy(update=self.sizes) if self.sizes else base

@@ -35,7 +35,9 @@ def _sources(path: Path, profile: str) -> dict[str, str]:
 
 @cache
 def _built_in(path: Path, profile: str, name: str) -> jinja2.Template:
-    return _ENVIRONMENT.from_string(_sources(path, profile)[name])
+    template = _ENVIRONMENT.from_string(_sources(path, profile)[name])
+    template.globals = dict(template.globals)  # Each rendering copies them, slowly from a ChainMap.
+    return template
 
 
 @lru_cache(maxsize=256)

@@ -145,13 +145,13 @@ def _call(
             raise
         if writer and not writer.written:  # This model cannot stream.
             writer.write(reply.text)
-        return _journaled(model, sent, reply, session.counts_token_kinds)
+        return _journaled(model, sent, request_id, reply, session.counts_token_kinds)
 
     with ExitStack() as until_journaled:
         call, replayed = scope.once(key, perform)
     reasoning = Reasoning(**call.reasoning) if call.reasoning else None
-    reply = Reply(call.text, Usage(**call.usage), call.truncated, call.tool_calls, reasoning)
-    return key, replace(reply, without_tools=call.without_tools), replayed
+    said = call.text, Usage(**call.usage), call.truncated, call.tool_calls, reasoning
+    return key, Reply(*said, without_tools=call.without_tools), replayed
 
 
 def _complete(
@@ -165,13 +165,10 @@ def _complete(
     """The request that was sent in the end, and its reply."""
     sent, in_text = request, request.without_tools
 
-    def ready() -> ModelRequest:
-        may_step_down = in_text and sent is request and native == "auto"
-        return replace(
-            _as_seen_by(model, sent, control),
-            request_id=request_id,
-            without_tools=step_down if may_step_down else None,
-        )
+    # It must not name `step_down`: that cycle would keep every prompt until the next collection.
+    def ready(without_tools: Callable[[], ModelRequest] | None = None) -> ModelRequest:
+        seen = _as_seen_by(model, sent, control)
+        return replace(seen, request_id=request_id, without_tools=without_tools)
 
     def step_down() -> ModelRequest:
         nonlocal sent
@@ -179,7 +176,10 @@ def _complete(
         sent = in_text()
         return ready()
 
-    first = step_down() if in_text and not native else ready()
+    if in_text and not native:
+        first = step_down()
+    else:
+        first = ready(step_down if in_text and native == "auto" else None)
     with activated(None):  # An llm that wraps another must not journal that call again.
         reply = model.complete(first, control)
     if not isinstance(reply, Reply):
@@ -187,7 +187,7 @@ def _complete(
         raise UsageError(f"{kind}.complete() returned {given}. Return a Reply(text, usage).")
     if sent is not request:
         reply = replace(reply, without_tools=True)
-    return replace(_stored(scope, sent), request_id=request_id), reply
+    return _stored(scope, sent), reply
 
 
 def _as_seen_by(model: Model, request: ModelRequest, control: CallControl) -> ModelRequest:
@@ -198,12 +198,14 @@ def _as_seen_by(model: Model, request: ModelRequest, control: CallControl) -> Mo
     return replace(request, messages=list(map(without_images, request.messages)))
 
 
-def _journaled(model: Model, request: ModelRequest, reply: Reply, token_kinds: bool) -> events.Call:
+def _journaled(
+    model: Model, request: ModelRequest, request_id: str, reply: Reply, token_kinds: bool
+) -> events.Call:
     usage = vars(reply.usage)
     call = events.Call(
         role=request.role,
         model=model.spec.model if model.spec else None,
-        request_id=request.request_id,
+        request_id=request_id,
         messages=request.messages,
         text=reply.text,
         truncated=reply.truncated,

@@ -45,10 +45,6 @@ def _parameters(constructor: Any) -> dict[str, Any]:
     }
 
 
-# An evaluation builds its method anew for each sample.
-_signature = cache(inspect.signature)
-
-
 @cache
 def _validator(code: type, name: str) -> TypeAdapter[Any]:
     return TypeAdapter(parameters(code)[name])
@@ -119,8 +115,13 @@ def _reconfigured(critic: Critic, settings: Mapping[str, Any]) -> Any:
 
 
 def _construct(code: type, arguments: dict[str, Any]) -> Any:
+    _check_names(code, *arguments)
+    return code(**arguments)
+
+
+@cache  # An evaluation builds its method anew for each sample.
+def _check_names(code: type, *names: str) -> None:
     try:
-        _signature(code).bind(**arguments)
+        inspect.signature(code).bind(**dict.fromkeys(names))
     except TypeError as error:
         raise UsageError(f"Cannot make a {code.__name__}: {error}. Give it with --set.") from None
-    return code(**arguments)

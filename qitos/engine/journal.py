@@ -39,9 +39,9 @@ def _copied(value: Any) -> Any:
     if kind in _SCALARS or (kind is int and value.bit_length() < 64):  # `json` refuses the hugest.
         return value
     if kind is list or kind is tuple:
-        return [_copied(item) for item in value]
-    if kind is dict and all(type(name) is str for name in value):
-        return {name: _copied(item) for name, item in value.items()}
+        return [item if type(item) in _SCALARS else _copied(item) for item in value]
+    if kind is dict and {str}.issuperset(map(type, value)):
+        return {name: one if type(one) in _SCALARS else _copied(one) for name, one in value.items()}
     raise TypeError
 
 

@@ -51,7 +51,7 @@ def encode(
         messages = [*messages, {"role": "user", "content": "Reply in JSON."}]
     forgets = "reasoning" in refused or "these_thoughts" in refused
     messages = tidy(messages, "system" not in refused, None if forgets else origin)
-    if any("images" in message for message in messages):
+    if has_images := any("images" in message for message in messages):
         messages = _shown(messages, spec, control, dialect, warnings)
 
     tools = request.tools or []
@@ -62,7 +62,8 @@ def encode(
             f"A prompt of about {whole.tokens} tokens cannot be cut to fit a window of "
             f"{window.size}. Raise context_window, or use a model with a larger window."
         )
-    prompt = replace(prompt, messages=shown_once(prompt.messages))
+    if has_images:
+        prompt = replace(prompt, messages=shown_once(prompt.messages))
     temperature = spec.temperature if request.temperature is None else request.temperature
     streams = spec.stream or control.listener or not refused.isdisjoint(_NEED_A_STREAM)
     draft = Draft(

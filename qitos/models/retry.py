@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import defaultdict
 
 from qitos.models.endpoint import Endpoint
 from qitos.models.faults import Fault, Kind
@@ -27,7 +28,7 @@ class Retries:
         self._timing_out_since: float | None = None
         self._ceiling = _FIRST_DELAY
         self._give_up_at: float | None = None
-        self._tries = dict.fromkeys(_TRANSIENT, 0)
+        self._tries: dict[Kind, int] = defaultdict(int)
 
     def asks_too_much(self, fault: Fault) -> bool:
         return (fault.retry_after or 0) > max(_LONGEST_RETRY_AFTER, self._retry_for)

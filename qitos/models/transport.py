@@ -10,11 +10,12 @@ import os
 import socket
 import ssl
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import Any
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 
 from qitos.core.cancel import CancelToken
 from qitos.core.loop import BackgroundLoop
@@ -37,14 +38,24 @@ _ERROR_BODY_BYTES = 64 * 1024
 _INVALID_URL = Fault(Kind.NO_API, "is not a valid URL")
 
 
-async def _while_leased(content: bytes, cancel: CancelToken) -> AsyncIterator[bytes]:
+class _Body(aiohttp.Payload):
     """Checks the job's lease just before sending.
 
     While this process was paused, another worker may have taken the job and made this call.
     """
-    if cancel.overdue:
-        raise ConnectionAbortedError("The lease ran out before the request was sent.")
-    yield content
+
+    def __init__(self, content: bytes, cancel: CancelToken) -> None:
+        super().__init__(content)
+        self._content = content
+        self._cancel = cancel
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._content.decode(encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        if self._cancel.overdue:
+            raise ConnectionAbortedError("The lease ran out before the request was sent.")
+        await writer.write(self._content)
 
 
 @cache
@@ -73,7 +84,7 @@ class _Transport:
         self,
         address: str,
         headers: Mapping[str, str],
-        body: AsyncIterator[bytes] | None,
+        body: _Body | None,
         seconds: float,
         reader: BodyReader,
     ) -> EndpointResponse | Fault:
@@ -162,7 +173,7 @@ def send(
     transport, headers = shared(), {**_HEADERS, **headers}
     if body is not None:
         headers["content-length"] = str(len(body))
-    content = None if body is None else _while_leased(body, cancel)
+    content = None if body is None else _Body(body, cancel)
     exchange = transport.exchange(url, headers, content, seconds, BodyReader(open_stream))
     return transport.loop.run(exchange, cancel)
 
