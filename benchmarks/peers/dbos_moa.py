@@ -20,7 +20,8 @@ async def main(url: str, data: str, in_flight: int) -> None:
     @DBOS.workflow()
     async def mixture(question: str) -> str:
         asked = {"role": "user", "content": question}
-        proposals = await asyncio.gather(*(ask(asked) for _ in range(PROPOSERS)))
+        steps = [ask(asked) for _ in range(PROPOSERS)]
+        proposals = await asyncio.gather(*steps, return_exceptions=True)
         return await ask({"role": "system", "content": aggregator_prompt(proposals)}, asked)
 
     async def solve(task_id: str, question: str) -> str:
