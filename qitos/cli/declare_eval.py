@@ -36,6 +36,7 @@ _SCORERS = "exact, includes, number, choice, code, judge or module:function."
 @click.option("--detach", is_flag=True, help="Hand the runs to `qitos orchestrator`.")
 @option("--total-cost-budget", "AMOUNT", "Cost for the whole evaluation.", type=AMOUNT)
 @option("--window", "N", "Samples under way at once. By default, by --max-in-flight.", type=COUNT)
+@option("--drivers", "N", "Processes that drive samples. By default, as needed.", type=COUNT)
 @flags.method_code
 @flags.as_json
 @flags.cluster

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from qitos.cluster.connection import Connection
+from qitos.cluster.connection import Connection, Pending
 from qitos.cluster.jobs import LANES, JobStore
 from qitos.cluster.queues import RqWorker
 from qitos.cluster.scripts import worker_key
@@ -17,7 +17,7 @@ _STOCK_POOL = "(rq worker)"
 class WorkerInfo:
     name: str
     about: dict[str, Any]
-    """What it says of itself: `pool`, `slots`, `busy` and `offers`. Empty for a stock worker."""
+    """What it says of itself: `pool`, `slots`, `busy`, `load` and more. Empty if it is stock."""
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,12 @@ class PoolStore:
         for queue in worker.queue_names():
             self._connection.start("workers", queue)  # Listing them forgets those that have gone.
 
-    def bury(self, process: str) -> None:
+    def bury(self, process: str) -> Pending:
         """Free the jobs and runs of a process that is known to be dead, ahead of their leases.
 
         It does not wait for Redis. Later commands of this `Cluster` see its effect.
         """
-        self._connection.start("bury", process)
+        return self._connection.start("bury", process)
 
     def workers_on(self, lane: str) -> list[WorkerInfo]:
         return [

@@ -1,4 +1,4 @@
-"""The main program of a supervised worker or orchestrator process."""
+"""The main program of a worker or orchestrator process, or of one that drives samples."""
 
 import logging
 import math
@@ -30,6 +30,10 @@ def main() -> int:
 
     given = receive()
     settings = ProcessSettings.model_validate(given)
+    if "brief" in given:
+        from qitos.hosting.driving import drive_samples
+
+        return drive_samples(settings, given)
     if settings.quiet:  # The command that owns this process reports on the run.
         logging.getLogger("qitos").setLevel(logging.ERROR)
     elif settings.json_logs:

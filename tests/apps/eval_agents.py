@@ -1,5 +1,7 @@
 """An agent and scorers for the tests of `qitos eval`."""
 
+import os
+
 from qitos import AgentModule, Decision, runtime
 
 
@@ -19,3 +21,12 @@ class Copier(AgentModule):
 
 def copied(answer, target, sample, files):
     return files["copy.txt"].decode() == target, f"{sample['note']}: {sorted(files)}"
+
+
+class Whereabouts(AgentModule):
+    """Asks once, and answers with the process that drives it. The reply `crash` ends that."""
+
+    def decide(self, state, observation):
+        if runtime().ask("where", "Where?") == "crash":
+            os._exit(7)
+        return Decision.final(os.getpid())

@@ -17,9 +17,11 @@ def _origin(command: Sequence[str]) -> Hashable:
     return tuple(command), os.getcwd(), frozenset(os.environ.items())
 
 
-def _start(command: Sequence[str]) -> subprocess.Popen[bytes]:
+def _start(command: Sequence[str], files: Sequence[int] = ()) -> subprocess.Popen[bytes]:
     # A session of its own keeps Ctrl-C from it, and its prints must not mix with our result.
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, start_new_session=True)
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=2, start_new_session=True, pass_fds=files
+    )
 
 
 def start_ahead(command: Sequence[str]) -> None:
@@ -32,9 +34,12 @@ def dismiss_unused() -> None:
         reap(_ahead.popitem()[1])
 
 
-def spawn(command: Sequence[str], settings: dict[str, Any]) -> subprocess.Popen[bytes]:
-    """Settings hold keys, so they stay off the command line and the disk."""
-    child = _ahead.pop(_origin(command), None) or _start(command)
+def spawn(
+    command: Sequence[str], settings: dict[str, Any], files: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
+    """Settings hold keys, so they stay off the command line and the disk. It inherits `files`."""
+    waiting = None if files else _ahead.pop(_origin(command), None)
+    child = waiting or _start(command, files)
     assert child.stdin is not None
     with suppress(BrokenPipeError):  # It died at once, which the caller will see.
         child.stdin.write(json.dumps(settings).encode() + b"\n")

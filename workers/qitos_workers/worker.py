@@ -14,6 +14,7 @@ from qitos.cluster.jobs import Claim, Outcome, is_bulk
 from qitos.cluster.queues import RqWorker
 from qitos.cluster.ticker import Ticker, lease_from_now
 from qitos.core.cancel import CancelToken
+from qitos.core.cores import Load
 from qitos.core.errors import Abandoned, Cancelled, ClusterError, Halt, JobFailed, QitosError
 from qitos.core.turns import work_for
 from qitos_workers.pacing import SandboxPace
@@ -50,6 +51,7 @@ class Worker(RqWorker):
         self._changed = threading.Condition()
         self._claiming = threading.Lock()
         self._stop_by: float | None = None
+        self._load = Load()
         self._announce()
 
     def drain(self, grace: float) -> None:
@@ -164,7 +166,7 @@ class Worker(RqWorker):
     def _announce(self) -> None:
         with self._changed:
             state = {"busy": len(self._held), "jobs": dict(self._outcomes)}
-        own = {"draining": self._stop_by is not None, "traffic": traffic()}
+        own = {"draining": self._stop_by is not None, "traffic": traffic(), "load": self._load()}
         self._pools.announce(self, self._about | state | own)
 
     def _tick(self) -> None:

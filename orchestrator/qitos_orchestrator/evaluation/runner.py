@@ -7,12 +7,19 @@ from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
 from qitos.cluster.local import LocalSetup
+from qitos.core.cancel import CancelToken
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.model import ModelSpec
 from qitos.engine.journal import fingerprint
 from qitos_orchestrator.evaluation.arms import Arm, model_settings
 from qitos_orchestrator.evaluation.folder import RESULTS, Folder, Manifest, Row, encoded, replacing
-from qitos_orchestrator.evaluation.samples import Sample, SampleRunner, fatal_error, scorer_failed
+from qitos_orchestrator.evaluation.samples import (
+    Sample,
+    SampleRunner,
+    fatal_error,
+    row_for,
+    scorer_failed,
+)
 from qitos_orchestrator.evaluation.scorers import Scorer
 from qitos_orchestrator.evaluation.tally import Tally, outcome_of
 from qitos_orchestrator.evaluation.tasks import TaskList
@@ -160,7 +167,8 @@ class Evaluation:
                     with self._writing:
                         file.write(encoded(row))
 
-            work_through(self.folder.rows(), rewrite, min(width, self.to_revise), sampler.cancel)
+            threads = min(width, self.to_revise)
+            work_through(self.folder.rows(), rewrite, lambda: threads, sampler.cancel)
         self.to_revise = 0
         self.save_design()
         self._count()
@@ -182,36 +190,40 @@ class Evaluation:
             file.flush()
             self.tallies[sample.arm].add(sample.position, row)
 
-    def run(self, sampler: SampleRunner, width: int, total_cost: float | None) -> None:
-        purse, detached = Purse(total_cost, self._spent), self.manifest.cluster is not None
+    def run(
+        self,
+        row_of: Callable[[Sample], Row],
+        width: Callable[[], int],
+        total_cost: float | None,
+        cancel: CancelToken,
+    ) -> None:
+        purse, most = Purse(total_cost, self._spent), self.pending
 
         def take(sample: Sample) -> None:
             cost = None
             try:
-                record = sampler.collect(sample, wait=True) if detached else None
-                if record is None or fatal_error(record):
-                    record = sampler.run(sample, self._specs[sample.arm])
-                row = sampler.row(sample, record)
+                row = row_of(sample)
                 self._keep(file, sample, row)
-                cost = _cost(row) if record.usage.calls else None
+                cost = _cost(row) if row["usage"]["calls"] else None
             finally:
                 purse.settle(sample.arm, cost)
 
         with self.folder.appending() as file:
-            work_through(self._samples(purse.admit), take, min(width, self.pending), sampler.cancel)
+            work_through(self._samples(purse.admit), take, lambda: min(width(), most), cancel)
 
     def detach(self, sampler: SampleRunner, width: int) -> None:
         """Score what the orchestrators have finished, and give them what they do not have."""
         stopped: deque[QitosError] = deque(maxlen=1)
+        threads = min(width, self.pending)
 
         def take(sample: Sample) -> None:
             if record := sampler.hand_over(sample, self._specs[sample.arm]):
                 if error := fatal_error(record):
                     stopped.append(error)  # Go on, so that the next command can resubmit them all.
                 else:
-                    self._keep(file, sample, sampler.row(sample, record))
+                    self._keep(file, sample, sampler.scored(sample, row_for(sample, record)))
 
         with self.folder.appending() as file:
-            work_through(self._samples(), take, min(width, self.pending), sampler.cancel)
+            work_through(self._samples(), take, lambda: threads, sampler.cancel)
         if stopped:
             raise stopped[0]

@@ -58,6 +58,29 @@ def fatal_error(record: RunRecord) -> QitosError | None:
     return QitosError.from_json(record.error) if record.error and record.error["ends_run"] else None
 
 
+def row_for(sample: Sample, record: RunRecord) -> Row:
+    """Not scored yet."""
+    if error := fatal_error(record):
+        raise error
+    return {
+        "id": sample.task.id,
+        "method": sample.arm,
+        "repeat": sample.repeat,
+        "status": record.status,
+        "answer": record.answer,
+        "target": sample.task.target,
+        "score": 0.0,
+        "usage": vars(record.usage),
+        "run_id": record.run_id,
+        "run_status": record.status,
+        "stop_reason": record.stop_reason,
+        "error": record.error and record.error["message"],
+        "model": record.spec.model and record.spec.model.model,
+        "seconds": round(record.seconds, 3),
+        "files": record.files,
+    }
+
+
 def scorer_failed(row: Row) -> bool:
     return bool(row["status"] != row.get("run_status", row["status"]))
 
@@ -92,11 +115,15 @@ class SampleRunner:
         given = {"task": task.input, "files": files.digest, "bulk": True, "retention": keep}
         return _record(sample.run_id, spec.model_copy(update=given)), files
 
-    def run(self, sample: Sample, spec: RunSpec) -> RunRecord:
-        if not (record := self._answered(sample.run_id)):
+    def finish(self, sample: Sample, spec: RunSpec, detached: bool) -> Row:
+        """Its row, not scored yet. With `detached`, the orchestrators may have its run."""
+        record = self.collect(sample, wait=True) if detached else None
+        if record is None or fatal_error(record):
+            record = self._answered(sample.run_id)
+        if record is None:
             record, files = self._new(sample, spec, keep=0)
             record = self._drive(record, files=files)
-        return record
+        return row_for(sample, record)
 
     def hand_over(self, sample: Sample, spec: RunSpec) -> RunRecord | None:
         """Give the run to the orchestrators, or take it back from them if it has ended."""
@@ -117,28 +144,6 @@ class SampleRunner:
                 break
             self.cancel.sleep(_POLL_SECONDS)
         return None
-
-    def row(self, sample: Sample, record: RunRecord) -> Row:
-        if error := fatal_error(record):
-            raise error
-        row = {
-            "id": sample.task.id,
-            "method": sample.arm,
-            "repeat": sample.repeat,
-            "status": record.status,
-            "answer": record.answer,
-            "target": sample.task.target,
-            "score": 0.0,
-            "usage": vars(record.usage),
-            "run_id": record.run_id,
-            "run_status": record.status,
-            "stop_reason": record.stop_reason,
-            "error": record.error and record.error["message"],
-            "model": record.spec.model and record.spec.model.model,
-            "seconds": round(record.seconds, 3),
-            "files": record.files,
-        }
-        return self.scored(sample, row)
 
     def scored(self, sample: Sample, row: Row) -> Row:
         """`row` with its score, in place of any that it had."""

@@ -11,13 +11,18 @@ from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned
 
 T = TypeVar("T")
-_PARTING_SECONDS = 3
+PARTING_SECONDS = 3
+WIDEST = 4096
+"""The most samples that may be under way."""
 
 
 def work_through(
-    items: Iterable[T], work: Callable[[T], None], width: int, cancel: CancelToken
+    items: Iterable[T], work: Callable[[T], None], width: Callable[[], int], cancel: CancelToken
 ) -> None:
-    """After an error nothing new starts. It is raised once what was under way has ended."""
+    """After an error nothing new starts. It is raised once what was under way has ended.
+
+    `width` gives the number of threads, which may grow.
+    """
     source, taking, idle = iter(items), threading.Lock(), threading.Semaphore(0)
     errors: list[BaseException] = []
 
@@ -34,15 +39,17 @@ def work_through(
         finally:
             idle.release()
 
-    threads = [threading.Thread(target=serve, daemon=True) for _ in range(width)]
+    threads: list[threading.Thread] = []
     try:
-        for thread in threads:
-            thread.start()
-        for _ in threads:
-            idle.acquire()
+        ended = 0
+        while ended < (wanted := width()):
+            while len(threads) < wanted:
+                threads.append(threading.Thread(target=serve, daemon=True))
+                threads[-1].start()
+            ended += idle.acquire(timeout=0.25)
     except BaseException:
         cancel.cancel(Abandoned("The evaluation was interrupted."))
-        deadline = time.monotonic() + _PARTING_SECONDS
+        deadline = time.monotonic() + PARTING_SECONDS
         for thread in filter(threading.Thread.is_alive, threads):
             thread.join(max(0, deadline - time.monotonic()))
         raise

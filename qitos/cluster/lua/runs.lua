@@ -25,7 +25,8 @@ function ops.acquire(run, nonce, record, listed, driver, fence, revive)
   if held[1] ~= nonce then return { 'other' } end
   if not is_live(held[2]) and revive == '0' then return { 'ended' } end
   local holder = held[4] ~= fence and held[3]
-  if holder and call('EXISTS', P .. ':dead:' .. holder) == 0 then
+  -- A driver named PARENT/N dies with its parent.
+  if holder and call('EXISTS', P .. ':dead:' .. holder, P .. ':dead:' .. string.match(holder, '^[^/]*')) == 0 then
     if not leases_count() or tonumber(held[5]) > now() then return { 'held', holder } end
   end
   call('HSET', meta, 'record', record, 'status', 'running', 'driver', driver, 'fence', fence,

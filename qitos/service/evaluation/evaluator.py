@@ -11,18 +11,23 @@ from qitos.cluster import Cluster
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import RUNS_LANE
 from qitos.config.arguments import Arguments
+from qitos.config.process import ProcessSettings
 from qitos.core.cancel import CancelToken
+from qitos.core.cores import usable_cores
 from qitos.core.errors import EndpointUnavailable, ModelError, UsageError
 from qitos.core.release import VERSION
+from qitos.hosting.driving import Brief
 from qitos.models import OpenAICompatibleModel
 from qitos.service.drivers import driver_on
 from qitos.service.evaluation.arms import Lineup
+from qitos.service.evaluation.crew import Crew
 from qitos.service.evaluation.request import Request
 from qitos.service.specs import require_key, require_sandbox
 from qitos_orchestrator.assembly import assemble
 from qitos_orchestrator.evaluation.comparison import Side, compare_all
 from qitos_orchestrator.evaluation.folder import REPORT, SUMMARY, Folder
-from qitos_orchestrator.evaluation.graders import choose_scorer
+from qitos_orchestrator.evaluation.graders import Function, choose_scorer
+from qitos_orchestrator.evaluation.growth import Growth, Role
 from qitos_orchestrator.evaluation.report import MOST_LISTED, common_errors, write_report
 from qitos_orchestrator.evaluation.runner import Design, Evaluation
 from qitos_orchestrator.evaluation.samples import SampleRunner
@@ -92,19 +97,20 @@ class Evaluator(ExitStack):
                     if not error.details.get("status"):
                         raise UsageError(str(error)) from None
 
-    def _capacity(self, cluster: Cluster | None) -> int:
-        """How many requests can be open at once."""
+    def _capacity(self, slots: int) -> int:
+        """How many requests can be open at once, when the workers have that many slots."""
         lineup = self._lineup
         limits = {
             (model.base_url, model.shares_limits or model.model): model.max_in_flight
             for arm in lineup.arms
             for model in arm.models
         }
-        if limits and all(limits.values()):
-            return sum(filter(None, limits.values()))
-        workers = cluster.pools.workers_on("model") if cluster else []
-        own = lineup.settings.processes * lineup.process.slots
-        return int(sum(worker.about.get("slots", 1) for worker in workers) or own)
+        return sum(filter(None, limits.values())) if limits and all(limits.values()) else slots
+
+    def _width(self, slots: int) -> int:
+        """Spare samples, so that a request is ready whenever another ends."""
+        usual = min(math.ceil(1.5 * self._capacity(slots)), _MOST_THREADS)
+        return self._request.options.window or usual
 
     def _check_cluster(self, cluster: Cluster | None) -> None:
         evaluation, lineup = self.evaluation, self._lineup
@@ -120,7 +126,8 @@ class Evaluator(ExitStack):
             require_sandbox(lineup.process.host, "The code scorer")
 
     @contextmanager
-    def _sampler(self, watch: Watch | None) -> Iterator[tuple[SampleRunner, int]]:
+    def _sampler(self, watch: Watch | None) -> Iterator[tuple[SampleRunner, ProcessSettings, int]]:
+        """With it come the settings of further processes, and the slots of all the workers."""
         evaluation, lineup, settings = self.evaluation, self._lineup, self._lineup.settings
         manifest, address = evaluation.manifest, lineup.settings.address
         with (
@@ -130,12 +137,12 @@ class Evaluator(ExitStack):
             self._check_cluster(cluster)
             if cluster and manifest.driver:
                 cluster.pools.bury(manifest.driver)  # It would hold the folder if it were alive.
-            # Spare samples, so that a request is ready whenever another ends.
-            capacity = self._capacity(cluster)
-            width = self._request.options.window or min(math.ceil(1.5 * capacity), _MOST_THREADS)
+            workers = cluster.pools.workers_on("model") if cluster else []
+            slots = sum(worker.about.get("slots", 1) for worker in workers)
+            slots = slots or settings.processes * lineup.process.slots
             limited = any(model.max_in_flight for arm in lineup.arms for model in arm.models)
-            slots = math.ceil((width if limited else capacity) / settings.processes)
-            process = lineup.process.changed(slots=settings.concurrency or slots)
+            each = math.ceil((self._width(slots) if limited else slots) / settings.processes)
+            process = lineup.process.changed(slots=settings.concurrency or each)
             with driver_on(cluster, history, settings, process, lineup.local) as driver:
                 self._check_endpoints()
                 if not cluster:
@@ -149,12 +156,42 @@ class Evaluator(ExitStack):
                 cancel, is_new, options = CancelToken(), evaluation.is_new, lineup.scoring_options
                 yield (
                     SampleRunner(driver, lineup.local, *scoring, cancel, watch, is_new, options),
-                    width,
+                    process,
+                    slots,
                 )
+
+    def _growth(self, sampler: SampleRunner) -> Growth:
+        settings, drivers = self._lineup.settings, self._request.options.drivers
+        if sampler.driver.cluster.address.in_process:  # No other process can reach fakeredis.
+            return Growth(1, {"drivers": 1, "workers": 0}, ())
+        free: list[Role] = [] if drivers else ["drivers"]
+        if not settings.address and not settings.model_fields_set & {"processes", "concurrency"}:
+            free.append("workers")
+        workers = 0 if settings.address else settings.processes
+        return Growth(usable_cores(), {"drivers": drivers or 1, "workers": workers}, free)
+
+    def _run(self, sampler: SampleRunner, process: ProcessSettings, slots: int) -> None:
+        evaluation, growth = self.evaluation, self._growth(sampler)
+        scorer, first = sampler.scorer, growth.sizes["workers"]
+        brief = Brief(
+            specs={arm.name: arm.spec for arm in evaluation.design.arms},
+            settings=evaluation.manifest.methods,
+            scorer=None if isinstance(scorer, Function) else scorer.name,
+            judge=sampler.judge,
+            options=sampler.options,
+            detached=evaluation.manifest.cluster is not None,
+            own_workers=not self._lineup.settings.address,
+        )
+
+        def width() -> int:
+            return self._width(slots + (growth.sizes["workers"] - first) * process.slots)
+
+        with Crew(sampler, process, brief, growth, lambda: evaluation.pending) as crew:
+            evaluation.run(crew.row, width, self._request.options.total_cost_budget, sampler.cancel)
 
     def work(self, watch: Watch | None = None) -> None:
         """However it ends, the folder's summary and report are those of its rows."""
-        evaluation, budget = self.evaluation, self._request.options.total_cost_budget
+        evaluation = self.evaluation
         with _file_errors():
             if not evaluation.pending and not evaluation.to_revise:
                 evaluation.save_design()
@@ -166,14 +203,14 @@ class Evaluator(ExitStack):
                 self._note_release()
             began = False
             try:
-                with self._sampler(watch) as (sampler, width):
+                with self._sampler(watch) as (sampler, process, slots):
                     if evaluation.to_revise:
-                        evaluation.revise(sampler, width)
+                        evaluation.revise(sampler, self._width(slots))
                     began = True
                     if self._detach:
-                        evaluation.detach(sampler, width)
+                        evaluation.detach(sampler, self._width(slots))
                     else:
-                        evaluation.run(sampler, width, budget)
+                        self._run(sampler, process, slots)
             finally:
                 if began:
                     self._write_output()

@@ -11,7 +11,9 @@ from qitos.config.arguments import INTERNAL, Arguments, assignments
 from qitos.config.file import read_config, validated
 from qitos.config.reading import ARGUMENTS
 from qitos.core.errors import UsageError
+from qitos.core.tuning import MOST_PROCESSES
 from qitos_orchestrator.evaluation.dataset import USUAL_COLUMNS, DataSet
+from qitos_orchestrator.evaluation.throttle import WIDEST
 
 
 def listed(given: Any) -> list[Any]:
@@ -33,7 +35,8 @@ class Options(BaseModel):
     id_column: str | None = None
     files_column: str | None = None
     total_cost_budget: float | None = Field(default=None, gt=0)
-    window: int | None = Field(default=None, gt=0, le=4096)
+    window: int | None = Field(default=None, gt=0, le=WIDEST)
+    drivers: int | None = Field(default=None, gt=0, le=MOST_PROCESSES)
 
 
 KEYWORDS = {
