@@ -35,6 +35,14 @@ def loopback_only(tmp_path_factory):
     assert not log.exists(), f"a test tried to reach {log.read_text().split()}"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keep the tests' files and environments out of the developer's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def own_settings(request, monkeypatch, tmp_path):
     """Keep the developer's endpoint, cluster and history out of every test."""

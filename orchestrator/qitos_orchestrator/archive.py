@@ -12,7 +12,8 @@ from qitos.cluster.journal import RedisJournal
 from qitos.cluster.records import RunRecord
 from qitos.cluster.runs import UnknownRun
 from qitos.core.errors import ClusterError
-from qitos.engine.journal import Blobs, Entry
+from qitos.engine.blobs import Blobs
+from qitos.engine.journal import Entry
 from qitos_orchestrator.history import HistoryStore, StoredRun, default_home
 from qitos_orchestrator.locks import is_held, run_lock
 

@@ -21,6 +21,7 @@ from qitos.core.errors import (
     BudgetExceeded,
     Cancelled,
     ClusterError,
+    Halt,
     QitosError,
     UsageError,
 )
@@ -238,7 +239,7 @@ class Driver:
 
     def _release(self, run: LiveRun) -> None:
         run.tell(events.Released())
-        with suppress(ClusterError):
+        with suppress(QitosError, Halt):
             self.cluster.runs.release(run.record.run_id, run.fence)
             run.catch_up()
         used = {"usage": run.spent(), "seconds": run.seconds_used()}
@@ -250,7 +251,7 @@ class Driver:
             try:
                 if isinstance(entry, UsageError):
                     raise entry
-                run.absorb(entry)
+                run.receive(entry)
             except Exception as error:  # Fail this run only: the thread serves all runs.
                 run.cancel.cancel(error)
 

@@ -1,14 +1,14 @@
 """`history.db`: what lasts of runs when Redis and every process have gone."""
 
 import fcntl
+import io
 import json
 import logging
 import os
 import queue
 import sqlite3
 import threading
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
@@ -17,8 +17,11 @@ from typing import Any, NamedTuple
 
 from qitos.cluster.records import RunRecord
 from qitos.core import formats
+from qitos.core.cancel import CancelToken, one_at_a_time
 from qitos.core.errors import QitosError, UsageError
+from qitos.core.limits import MIB
 from qitos.core.usage import Usage
+from qitos.engine.blobs import Blobs, BlobSource, Piece, batched, cut, in_batches, unpacked
 from qitos.engine.journal import Entry
 
 log = logging.getLogger("qitos")
@@ -48,16 +51,18 @@ COMMIT;
 """
 _Statement = tuple[str, tuple[Any, ...]]
 _SAVE_ENTRY = "INSERT OR IGNORE INTO entries (nonce, key, entry) VALUES (?, ?, ?)"
-_ENTRIES_AT_ONCE = 100
+_SAVE_PIECE = "INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)"
+_ROWS_AT_ONCE = 100
+_BLOB_BATCH_BYTES = 4 * MIB
 
 
 def _merged(statements: list[_Statement]) -> Iterator[_Statement]:
-    """Insert many entries with one statement, since each statement costs a wait for the GIL."""
-    yield from (one for one in statements if one[0] != _SAVE_ENTRY)
-    rows = [values for sql, values in statements if sql == _SAVE_ENTRY]
-    for start in range(0, len(rows), _ENTRIES_AT_ONCE):
-        some = rows[start : start + _ENTRIES_AT_ONCE]
-        yield _SAVE_ENTRY + ", (?, ?, ?)" * (len(some) - 1), tuple(chain(*some))
+    """Insert many rows with one statement, since each statement costs a wait for the GIL."""
+    yield from (one for one in statements if one[0] not in (_SAVE_PIECE, _SAVE_ENTRY))
+    for insert in (_SAVE_PIECE, _SAVE_ENTRY):
+        another = ", " + insert.partition("VALUES ")[2]
+        for some in batched((row for sql, row in statements if sql == insert), _ROWS_AT_ONCE):
+            yield insert + another * (len(some) - 1), tuple(chain(*some))
 
 
 def _version(database: sqlite3.Connection) -> int:
@@ -98,7 +103,7 @@ class Listed(NamedTuple):
         return Listed(record.status, method.replace("_", "-"), words.casefold())
 
 
-class HistoryStore:
+class HistoryStore(Blobs):
     """Reads answer at once. Writes are batched by a thread; `flush` waits for them."""
 
     def __init__(self, home: Path) -> None:
@@ -106,6 +111,7 @@ class HistoryStore:
         self._path = home / "history.db"
         self._reading = threading.Lock()
         self._writes: queue.SimpleQueue[_Statement | threading.Event | None] = queue.SimpleQueue()
+        self._hurry = threading.Event()
         self._trouble: sqlite3.Error | None = None
         try:
             if not home.exists():
@@ -169,14 +175,28 @@ class HistoryStore:
         rows = self.query("SELECT entry FROM entries WHERE nonce = ? AND key = ?", nonce, key)
         return Entry.decode(rows[0][0]) if rows else None
 
-    def has_blob(self, digest: str) -> bool:
-        return bool(self.query("SELECT 1 FROM blobs WHERE digest = ?", digest))
+    def lacking(self, digests: Collection[str]) -> list[str]:
+        rows = self.query(
+            """SELECT value FROM json_each(?) WHERE value NOT IN (SELECT digest FROM blobs)
+            AND (SELECT last FROM pieces WHERE digest = value ORDER BY number DESC) IS NOT 1""",
+            json.dumps([*digests]),
+        )
+        return [digest for (digest,) in rows]
 
-    def get_blob(self, digest: str) -> bytes:
-        rows = self.query("SELECT content FROM blobs WHERE digest = ?", digest)
-        if not rows:
-            raise HistoryError(f"A file of this run is missing from {self._path}.")
-        return bytes(rows[0][0])
+    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+        for digest in digests:
+            sql, number = "SELECT last, frame FROM pieces WHERE digest = ? AND number = ?", 0
+            while rows := self.query(sql, digest, number):
+                last, frame = rows[0]
+                yield Piece(digest, number, bool(last), unpacked(frame))
+                if last:
+                    break
+                number += 1
+            else:
+                whole = self.query("SELECT content FROM blobs WHERE digest = ?", digest)
+                if number or not whole:
+                    raise HistoryError(f"A file of this run is missing from {self._path}.")
+                yield from cut(digest, io.BytesIO(whole[0][0]))
 
     def wants_cancelling(self, nonce: str) -> bool:
         return bool(self.query("SELECT 1 FROM runs WHERE nonce = ? AND cancel", nonce))
@@ -204,9 +224,16 @@ class HistoryStore:
     def save_entry(self, nonce: str, entry: Entry) -> None:
         self._write(_SAVE_ENTRY, nonce, entry.key, entry.encoded)
 
-    def put_blobs(self, blobs: Mapping[str, bytes]) -> None:
-        for digest, content in blobs.items():
-            self._write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", digest, content)
+    def take(self, digests: Collection[str], source: BlobSource) -> None:
+        """Unlike other writes it waits for each batch, or a large file would pile up in memory."""
+        if lacking := self.lacking(digests):
+            # Hundreds of samples may bring the same files at once.
+            with one_at_a_time((self, max(digests)), CancelToken()):
+                for batch in in_batches(source.pieces(self.lacking(lacking)), _BLOB_BATCH_BYTES):
+                    for piece, frame in batch:
+                        self._write(_SAVE_PIECE, *piece[:3], frame)
+                    self._hurry.set()
+                    self.flush()
 
     def ask_to_cancel(self, nonce: str) -> None:
         """How another terminal reaches a run on an embedded cluster, whose Redis is private."""
@@ -228,7 +255,9 @@ class HistoryStore:
         with closing(self._open()) as database:
             while True:
                 taken = [self._writes.get()]
-                time.sleep(_BATCH_SECONDS if isinstance(taken[0], tuple) else 0)
+                if isinstance(taken[0], tuple):
+                    self._hurry.wait(_BATCH_SECONDS)
+                self._hurry.clear()
                 taken += [self._writes.get() for _ in range(self._writes.qsize())]
                 unwritten += [item for item in taken if isinstance(item, tuple)]
                 if self._commit(database, unwritten):

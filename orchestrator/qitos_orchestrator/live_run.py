@@ -3,13 +3,13 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 from qitos.cluster import Cluster
-from qitos.cluster.journal import blobs_entry
 from qitos.cluster.payload import job_payload
 from qitos.cluster.records import RunRecord, Status
 from qitos.core.cancel import CancelToken
@@ -17,7 +17,8 @@ from qitos.core.errors import Abandoned, ClusterError, Halt, QitosError
 from qitos.core.release import VERSION
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
-from qitos.engine.journal import Entry
+from qitos.engine.blobs import BlobSource, Piece
+from qitos.engine.journal import Entry, Journal, copy_blobs, keep_blobs
 from qitos.engine.review import open_questions
 from qitos.engine.session import Deliver, Session, Ticket
 from qitos.engine.standing import Standing, standing_in
@@ -41,8 +42,8 @@ class _Outstanding:
         return path == own or keys.is_below(path, own)
 
 
-class LiveRun:
-    """It is the run's `Journal` and its `Dispatcher`."""
+class LiveRun(Journal):
+    """It is also the run's `Dispatcher`."""
 
     session: Session
 
@@ -57,9 +58,10 @@ class LiveRun:
         self._cluster = cluster
         self._history = history
         self._watch = watch
-        self._redis = cluster.runs.journal(record.run_id, record.nonce, self.fence)
+        self._redis = cluster.runs.journal(record.run_id, record.nonce, self.fence, self.cancel)
         self._lock = threading.RLock()
         self._entries: dict[str, Entry] = {}
+        self._backlog: deque[Entry] = deque()
         self._spent = Usage()
         self._untouched = False
         """Whether no job of this run can have started before this hold."""
@@ -97,8 +99,13 @@ class LiveRun:
         return found
 
     def catch_up(self) -> None:
-        for entry in self._redis.entries():
-            self.absorb(entry)
+        entries = self._redis.entries()
+        try:
+            for entry in entries:
+                self.absorb(entry)
+        finally:  # What was paid for is kept, even if a file before it could not be.
+            for call in (one for one in entries if isinstance(one.event, events.Call)):
+                self._keep(call)
 
     def seconds_used(self) -> float:
         """The time during which the run had a driver, without the gaps before each resume."""
@@ -107,12 +114,36 @@ class LiveRun:
         spans = pairwise(one for one in entries if not isinstance(one.event, events.StandingFixed))
         return sum(b.at - a.at for a, b in spans if not isinstance(b.event, events.Driving))
 
+    def receive(self, entry: Entry) -> None:
+        """`absorb`, for the thread that serves all runs and so must not wait for a file.
+
+        Whatever follows a file may name it, and waits its turn. A paid call does not.
+        """
+        with self._lock:
+            behind = bool(self._backlog) and not isinstance(entry.event, events.Call)
+            if behind or isinstance(entry.event, events.BlobsAdded):
+                self._backlog.append(entry)
+                if not behind:
+                    threading.Thread(target=self._work_off_backlog, daemon=True).start()
+                return
+        self.absorb(entry)
+
+    def _work_off_backlog(self) -> None:
+        try:
+            while True:
+                self.absorb(self._backlog[0])
+                with self._lock:
+                    self._backlog.popleft()
+                    if not self._backlog:
+                        return
+        except BaseException as error:
+            self.cancel.cancel(error)
+
     def absorb(self, entry: Entry) -> None:
         """Take in an entry that is already stored in Redis."""
         event = entry.event
-        if isinstance(event, events.BlobsAdded) and entry.key not in self._entries:
-            wanted = [one for one in event.digests if not self._history.has_blob(one)]
-            self._history.put_blobs({digest: self._redis.get_blob(digest) for digest in wanted})
+        if entry.key not in self._entries:
+            copy_blobs(entry, self._redis, self._history)
         self._keep(entry)
         if isinstance(event, events.Verdict):
             self._wake_the_asker(entry)
@@ -194,14 +225,14 @@ class LiveRun:
     def spent(self) -> Usage:
         return self._spent
 
-    def get_blob(self, digest: str) -> bytes:
-        source = self._history if self._history.has_blob(digest) else self._redis
-        return source.get_blob(digest)
+    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+        lacking = self._history.lacking(digests)
+        yield from self._history.pieces({*digests}.difference(lacking))
+        yield from self._redis.pieces(lacking)
 
-    def put_blobs(self, blobs: Mapping[str, bytes]) -> None:
-        self._history.put_blobs(blobs)
-        self._redis.store_blobs(blobs)
-        self.put(blobs_entry(sorted(blobs)))
+    def take(self, digests: Collection[str], source: BlobSource) -> None:
+        if digests:
+            self.put(keep_blobs(digests, source, self._history, self._redis.files))
 
     def submit(self, tickets: Sequence[Ticket], deliver: Deliver) -> None:
         in_process = self._cluster.address.in_process

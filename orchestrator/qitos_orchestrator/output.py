@@ -7,13 +7,16 @@ import io
 import os
 import string
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import count, filterfalse, pairwise
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from qitos.core.errors import UsageError
-from qitos.engine.workspace import File, Workspace
+from qitos.core.limits import MAX_READ_BYTES, MIB
+from qitos.engine.disk import create_files
+from qitos.engine.manifest import File
+from qitos.engine.workspace import Workspace
 
 ANSWER, PATCH = "answer.md", "changes.patch"
 _MAX_NAMED = 5
@@ -39,40 +42,55 @@ def write_output(folder: Path, answer: str, before: Workspace, after: Workspace)
     """Returns a remark for each file that is not where the run had it, or not in the patch."""
     folder.mkdir(parents=True, exist_ok=True)
     meant = list(filterfalse(_belongs_to_git, after.meant_changes(before)))
-    patch = b"".join(_patch(meant, before, after))
-    for name, content in ((ANSWER, (answer + "\n").encode(errors="replace")), (PATCH, patch)):
+    large = [
+        path for path in meant if max(_size(before, path), _size(after, path)) > MAX_READ_BYTES
+    ]
+    patch = _patch(sorted({*meant}.difference(large)), before, after)
+    for name, content in ((ANSWER, [(answer + "\n").encode(errors="replace")]), (PATCH, patch)):
         with _free_path(folder, name).open("xb") as stream:
-            stream.write(content)
+            stream.writelines(content)
     remarks = []
+    if large:
+        remarks.append(f"Not in the patch, as over {MAX_READ_BYTES // MIB} MiB: {_named(large)}.")
     if any(map(_belongs_to_git, after.entries())):
         remarks.append("Left out the .git that the run made: git would run commands from it.")
     unwanted = {*after.litter_since(before), *filter(_belongs_to_git, after.entries())}
+    targets: dict[Path, File] = {}
     for path, file in after.entries().items():
         if path not in unwanted:
-            after.create(target := _free_path(folder, path), file)
+            targets[target := _free_path(folder, path, targets)] = file
             if target != folder / path:
                 remarks.append(f"{folder / path} was taken, so the run's file is {target}.")
+    create_files(targets, after.blobs)
     if ignored := sorted({*after.changed_since(before)} - {*meant} - unwanted):
-        more = f" and {len(ignored) - _MAX_NAMED} more" * (len(ignored) > _MAX_NAMED)
-        names = ", ".join(ignored[:_MAX_NAMED]) + more
+        names = _named(ignored)
         remarks.append(f"In {folder} but not in the patch, as ignored or private: {names}.")
     return remarks
+
+
+def _named(paths: list[str]) -> str:
+    more = f" and {len(paths) - _MAX_NAMED} more" * (len(paths) > _MAX_NAMED)
+    return ", ".join(paths[:_MAX_NAMED]) + more
+
+
+def _size(files: Workspace, path: str) -> int:
+    return file.size if (file := files.entries().get(path)) else 0
 
 
 def _belongs_to_git(path: str) -> bool:
     return ".git" in path.lower().split("/")
 
 
-def _free_path(folder: Path, path: str) -> Path:
+def _free_path(folder: Path, path: str, taken: Container[Path] = ()) -> Path:
     *parents, name = PurePosixPath(path).parts
     for part in parents:  # Never through a link, which could lead out of the folder.
         folder = next(
             one
             for one in _names(folder, part)
-            if not one.is_symlink() and (one.is_dir() or not one.exists())
+            if one not in taken and not one.is_symlink() and (one.is_dir() or not one.exists())
         )
         folder.mkdir(exist_ok=True)
-    return next(one for one in _names(folder, name) if not os.path.lexists(one))
+    return next(one for one in _names(folder, name) if not (one in taken or os.path.lexists(one)))
 
 
 def _names(folder: Path, name: str) -> Iterator[Path]:

@@ -8,7 +8,8 @@ from qitos.cluster.records import RunRecord
 from qitos.core import limits
 from qitos.core.errors import UsageError
 from qitos.engine import events, keys
-from qitos.engine.journal import Blobs, Entry
+from qitos.engine.blobs import Blobs
+from qitos.engine.journal import Entry, copy_blobs
 from qitos.engine.review import Question, Verdict, open_questions
 from qitos_orchestrator.history import HistoryStore
 
@@ -82,8 +83,7 @@ def copy_steps(
 ) -> None:
     """Put what `fork` inherits into history."""
     for entry in inherited_by(fork, parent, entries):
-        if isinstance(event := entry.event, events.BlobsAdded):
-            history.put_blobs({digest: blobs.get_blob(digest) for digest in event.digests})
+        copy_blobs(entry, blobs, history)
         history.save_entry(fork.nonce, entry)
     history.flush()
 

@@ -5,6 +5,7 @@ from typing import Self
 
 from qitos.cluster.address import Address
 from qitos.cluster.connection import Connection
+from qitos.cluster.files import Freight
 from qitos.cluster.gate import Gates
 from qitos.cluster.jobs import JobStore
 from qitos.cluster.pools import PoolStore
@@ -21,7 +22,8 @@ class Cluster:
         self.address = address
         self._connection = Connection(address, patience)
         self.jobs = JobStore(self._connection)
-        self.runs = RunStore(self._connection, self.jobs)
+        self._freight = Freight(self._connection)
+        self.runs = RunStore(self._connection, self._freight, self.jobs)
         self.pools = PoolStore(self._connection, self.jobs)
         self.gates = Gates(self._connection)
 
@@ -31,6 +33,7 @@ class Cluster:
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def close(self) -> None:
+        self._freight.close()
         self._connection.close()
 
     def __enter__(self) -> Self:

@@ -21,6 +21,7 @@ Then = Callable[[Any], None]
 """Gets a reply or its error, on the thread that sends all commands. It must not wait."""
 
 _LARGEST_BATCH = 512
+_SLICE_BYTES = 256 * 1024
 
 
 class RedisFull(ClusterError):
@@ -30,15 +31,19 @@ class RedisFull(ClusterError):
 class BlockingConnection:
     """For one thread at a time, which may send commands that block."""
 
-    def __init__(self, address: Address, patience: float) -> None:
-        """`patience` is how many seconds of outage to wait through, once it has connected."""
+    def __init__(self, address: Address, patience: float, lazily: bool = False) -> None:
+        """`patience` is how many seconds of outage to wait through, once it has connected.
+
+        A lazy one connects with its first command, and waits through an outage then too.
+        """
         self.address = address
         self._patience = patience
         self._connection: Any = address.client().connection_pool.make_connection()
-        self._down_since: float | None = None
+        self._down_since = time.monotonic() if lazily else None
         self._closed = threading.Event()
         try:
-            self._connect()
+            if not lazily:
+                self._connect()
         except (exceptions.RedisError, OSError) as error:
             raise self._explained(error) from None
 
@@ -61,11 +66,13 @@ class BlockingConnection:
         """The reply to each command, or its `ClusterError`."""
         # redis-py's own packing encodes each argument in Python first, at many times the cost.
         packed = b"".join(map(hiredis.pack_command, commands))
+        # The timeout is for each slice, so that a slow link is not taken for a dead one.
+        slices = [packed[at : at + _SLICE_BYTES] for at in range(0, len(packed), _SLICE_BYTES)]
         while not self._closed.is_set():
             try:
                 if self._down_since is not None:
                     self._connect()
-                self._connection.send_packed_command([packed])
+                self._connection.send_packed_command(slices)
                 replies = [self._read() for _ in commands]
             except (exceptions.RedisError, OSError, ValueError) as error:
                 self._connection.disconnect()
@@ -155,10 +162,12 @@ class Pending:
         return self._reply
 
 
-class _ScriptConnection(BlockingConnection):
+class ScriptConnection(BlockingConnection):
     def _greeting(self) -> list[Command]:
         return [("SCRIPT", "LOAD", script) for script in SCRIPTS.values()]
 
+
+class _MainConnection(ScriptConnection):
     def lost(self) -> None:
         log.warning("Lost the connection to Redis at %s. Waiting for it.", self.address)
 
@@ -172,7 +181,7 @@ class Connection:
     def __init__(self, address: Address, patience: float = 300) -> None:
         self.address = address
         self.patience = patience
-        self._socket = _ScriptConnection(address, patience)
+        self._socket = _MainConnection(address, patience)
         self._outbox: queue.SimpleQueue[Pending | None] = queue.SimpleQueue()
         self._closing = threading.Lock()
         self._closed = False
@@ -196,9 +205,9 @@ class Connection:
 
     def start(self, operation: str, *arguments: Any, then: Then | None = None) -> Pending:
         """Send one of the operations in the `lua` folder."""
-        return self.send(*self._script(operation), 0, *arguments, then=then)
+        return self.send(*self.script(operation), 0, *arguments, then=then)
 
-    def _script(self, operation: str) -> Command:
+    def script(self, operation: str) -> Command:
         return "EVALSHA", DIGESTS[operation], 0, self.address.prefix
 
     def run(self, operation: str, *arguments: Any) -> Any:
@@ -206,7 +215,7 @@ class Connection:
 
     def run_each(self, operation: str, rows: Sequence[Command]) -> list[Any]:
         """One operation for each row of arguments, in few commands."""
-        script = self._script(operation)
+        script = self.script(operation)
         sent = [
             self.send(*script, len(rows[0]), *chain(*rows[at : at + _LARGEST_BATCH]))
             for at in range(0, len(rows), _LARGEST_BATCH)

@@ -1,24 +1,21 @@
-"""A run's journal and blobs in Redis."""
+"""A run's journal in Redis."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from qitos.cluster.connection import Connection, Pending, RedisFull
+from qitos.cluster.files import LostRun as LostRun
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import Abandoned, ClusterError
 from qitos.core.usage import TOKEN_KINDS, Usage
-from qitos.engine import events, keys
-from qitos.engine.journal import Blobs, Entry, fingerprint
+from qitos.engine import events
+from qitos.engine.blobs import Blobs, BlobSource, Piece
+from qitos.engine.journal import Entry, Journal, blobs_entry, copy_blobs, keep_blobs
 
 _COUNTS = ("calls", "input_tokens", "output_tokens", *TOKEN_KINDS)
 USAGE_FIELDS = ("cost", "unpriced", "estimated", *_COUNTS)
 """A run's totals in its hash. Scripts get these names as arguments."""
 _OPEN_QUESTIONS = {events.Question: 1, events.Verdict: -1}
-
-
-class LostRun(Abandoned):
-    """Redis no longer has the run, or another driver holds it."""
 
 
 def read_usage(fields: Sequence[Any]) -> Usage:
@@ -33,16 +30,12 @@ def _increments(usage: Usage) -> list[Any]:
     return [part for pair in amounts.items() if pair[1] for part in pair]
 
 
-def blobs_entry(digests: list[str]) -> Entry:
-    added = events.BlobsAdded(digests=digests)
-    return Entry.of(keys.for_event("", added.kind, fingerprint(digests)), added)
-
-
-class RedisJournal:
+class RedisJournal(Journal):
     def __init__(
-        self, connection: Connection, run_id: str, nonce: str = "", fence: str = ""
+        self, connection: Connection, files: Blobs, run_id: str, nonce: str = "", fence: str = ""
     ) -> None:
         """A driver writes under its `fence`. Workers need none, since the first result wins."""
+        self.files = files
         self._connection = connection
         self._writer = (run_id, nonce, fence)
         self._key = connection.key("run", run_id)
@@ -77,49 +70,38 @@ class RedisJournal:
         found = self._connection.call("HMGET", f"{self._key}:entries", *wanted) if wanted else []
         return [Entry.decode(encoded) for encoded in found if encoded]
 
-    def get_blob(self, digest: str) -> bytes:
-        content: bytes | None = self._connection.call("HGET", f"{self._key}:blobs", digest)
-        if content is None:
-            raise MissingBlob(
-                "Redis no longer has this run's files. They may have expired or been evicted."
-            )
-        return content
+    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+        return self.files.pieces(digests)
 
-    def store_blobs(self, blobs: Mapping[str, bytes]) -> None:
-        sent = [self._connection.start("open_blobs", self._writer[0])]
-        sent += [
-            self._connection.send("HSET", f"{self._key}:blobs", *blob) for blob in blobs.items()
-        ]
-        for pending in sent:
-            pending.wait()
+    def prefetch(self, digests: Collection[str]) -> None:
+        self.files.prefetch(digests)
 
-    def put_blobs(self, blobs: Mapping[str, bytes]) -> None:
-        self.store_blobs(blobs)
-        self.put(blobs_entry(sorted(blobs)))
+    def take(self, digests: Collection[str], source: BlobSource) -> None:
+        if self.for_older_release:
+            self.files.take(digests, source)
+            self.put(blobs_entry(sorted(digests)))
+        elif digests:
+            self.put(keep_blobs(digests, source, self.files))
 
-    def restore(self, entries: Iterable[Entry], blobs: Blobs) -> None:
+    def restore(self, entries: Iterable[Entry], source: BlobSource) -> None:
         """Copy in entries that were stored elsewhere, with the files that they name."""
         for entry in entries:
-            if isinstance(added := entry.event, events.BlobsAdded):
-                self.store_blobs({one: blobs.get_blob(one) for one in added.digests})
+            copy_blobs(entry, source, self.files)
             self.note(entry)
-
-
-class MissingBlob(ClusterError):
-    code = "missing_blob"
 
 
 class WorkerJournal(RedisJournal):
     def __init__(
         self,
         connection: Connection,
+        files: Blobs,
         run_id: str,
         nonce: str,
         cancel: CancelToken,
         blank: bool = False,
     ) -> None:
         """With `blank`, the journal holds nothing of this job yet, so `get` need not ask Redis."""
-        super().__init__(connection, run_id, nonce)
+        super().__init__(connection, files, run_id, nonce)
         self._cancel = cancel
         self._blank = blank
         self._written: set[str] = set()

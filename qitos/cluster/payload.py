@@ -91,6 +91,7 @@ class ReceivedJob:
     review: list[Topic]
     options: RunOptions
     inputs: str
+    version: int
 
 
 def read_job(payload: dict[str, Any], local: LocalSetup) -> ReceivedJob:
@@ -113,6 +114,7 @@ def read_job(payload: dict[str, Any], local: LocalSetup) -> ReceivedJob:
             payload["review"],
             _options(jsontext.dumps(payload["options"])),
             payload["inputs"],
+            payload["version"],
         )
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise JobRefused(f"The job is malformed: {type(error).__name__}: {error}") from None

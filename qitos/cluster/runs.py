@@ -4,14 +4,18 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from qitos.cluster.connection import Connection
+from qitos.cluster.files import BlobsOfOlderRun, Freight, RedisBlobs
 from qitos.cluster.inbox import Inbox, Receive
 from qitos.cluster.jobs import JobStore
 from qitos.cluster.journal import USAGE_FIELDS, RedisJournal, WorkerJournal, read_usage
-from qitos.cluster.payload import driver_payload
+from qitos.cluster.payload import ReceivedJob, driver_payload
 from qitos.cluster.pieces import PieceStream
 from qitos.cluster.records import RunRecord
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
+from qitos.core.host import FileCacheSettings
+from qitos.engine.blobs import Blobs
+from qitos.engine.file_cache import CachedBlobs
 from qitos.engine.journal import Entry
 from qitos.engine.workspace import Workspace
 
@@ -42,8 +46,9 @@ def _creation(record: RunRecord) -> tuple[Any, ...]:
 
 
 class RunStore:
-    def __init__(self, connection: Connection, jobs: JobStore) -> None:
+    def __init__(self, connection: Connection, freight: Freight, jobs: JobStore) -> None:
         self._connection = connection
+        self._freight = freight
         self._jobs = jobs
 
     def read(self, run_id: str) -> RunRecord | None:
@@ -58,14 +63,25 @@ class RunStore:
         """A cancelled run still is, until its driver has written its last entry."""
         return bool(self._connection.run("is_driven", run_id))
 
-    def journal(self, run_id: str, nonce: str = "", fence: str = "") -> RedisJournal:
+    def _files(self, run_id: str, cancel: CancelToken) -> Blobs:
+        return RedisBlobs(self._freight, run_id, cancel)
+
+    def journal(
+        self, run_id: str, nonce: str = "", fence: str = "", cancel: CancelToken | None = None
+    ) -> RedisJournal:
         """Writing needs the run's `nonce`. Its driver also gives its `fence`."""
-        return RedisJournal(self._connection, run_id, nonce, fence)
+        files = self._files(run_id, cancel or CancelToken())
+        return RedisJournal(self._connection, files, run_id, nonce, fence)
 
     def worker_journal(
-        self, run_id: str, nonce: str, cancel: CancelToken, blank: bool
+        self, job: ReceivedJob, cache: FileCacheSettings, cancel: CancelToken, blank: bool
     ) -> WorkerJournal:
-        return WorkerJournal(self._connection, run_id, nonce, cancel, blank)
+        run_id, older = job.run_id, job.version < 4
+        shared = BlobsOfOlderRun(self._freight, run_id, cancel) if older else None
+        files = CachedBlobs(shared or self._files(run_id, cancel), cache, cancel)
+        journal = WorkerJournal(self._connection, files, run_id, job.nonce, cancel, blank)
+        journal.for_older_release = older
+        return journal
 
     def pieces(self, run_id: str, nonce: str) -> PieceStream:
         return PieceStream(self._connection, run_id, nonce)

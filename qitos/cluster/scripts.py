@@ -14,7 +14,7 @@ def worker_key(name: str) -> str:
 
 _SOURCE = "\n".join(
     (files("qitos.cluster") / "lua" / f"{part}.lua").read_text()
-    for part in ("prelude", "turns", "queues", "runs", "gate", "pools")
+    for part in ("prelude", "files", "turns", "queues", "runs", "gate", "pools")
 )
 # Each top-level definition begins in the first column, and its name follows the keywords.
 _DEFINITIONS = [

@@ -74,11 +74,11 @@ def assignments(arguments: Arguments) -> dict[str, Any]:
 
 
 def for_the_host(arguments: Arguments) -> dict[str, Any]:
-    """Those that set the sandbox or the web up."""
+    """Those that set the sandbox, the web or the file cache up."""
     return {
         name: value
         for name, value in arguments.items()
-        if SHORT_NAMES.get(name, name).partition(".")[0] in ("sandbox", "web")
+        if SHORT_NAMES.get(name, name).partition(".")[0] in ("sandbox", "web", "file_cache")
     }
 
 

@@ -40,7 +40,7 @@ _ENVIRONMENT = {
     "config": "QITOS_CONFIG",
     "apps": "QITOS_APPS",
 }
-GROUPS = ("sandbox", "web", "sizes", "prompts")
+GROUPS = ("sandbox", "web", "sizes", "prompts", "file_limits", "file_cache")
 """Settings whose layers merge key by key."""
 _MODELS = ("model", "models", "roles")
 _OF_THE_MODEL = {"model", "base_url", "reasoning_effort"}

@@ -3,7 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
+
+_turns: WeakValueDictionary[Hashable, threading.Semaphore] = WeakValueDictionary()
+_finding_turn = threading.Lock()
 
 
 class CancelToken:
@@ -44,6 +49,20 @@ class CancelToken:
     def on_cancel(self, callback: Callable[[], object]) -> "_Listening":
         """Call `callback`, from any thread, if the token is cancelled before the block ends."""
         return _Listening(self, callback)
+
+
+@contextmanager
+def one_at_a_time(name: Hashable, cancel: CancelToken) -> Iterator[None]:
+    """For work that many threads of a process may want at once, and that only the first need do."""
+    with _finding_turn:
+        turn = _turns.setdefault(name, threading.Semaphore())
+    while not turn.acquire(timeout=0.1):
+        if cancel.reason:
+            raise cancel.reason
+    try:
+        yield
+    finally:
+        turn.release()
 
 
 class _Listening:

@@ -47,17 +47,33 @@ def _with_text_tools(job: dict[str, Any]) -> dict[str, Any]:
     return job | {"models": upgraded(job.get("models"))}
 
 
+def _with_old_limits(job: dict[str, Any]) -> dict[str, Any]:
+    """Its driver holds each file in memory."""
+    limits = {"max_files": 10_000, "max_total_mb": 128, "max_file_mb": 32}
+    return job | {"options": {"file_limits": limits, **job.get("options", {})}}
+
+
+def _with_pieces(database: Any) -> Any:
+    """Blobs in compressed pieces. Those in the older table stay there, and are still read."""
+    database.execute(
+        "CREATE TABLE pieces (digest TEXT NOT NULL, number INTEGER NOT NULL, "
+        "last INTEGER NOT NULL, frame BLOB NOT NULL, UNIQUE (digest, number))"
+    )
+    return database
+
+
 # 2: `spec.options`. 3: more settings of models, and the kinds of tokens in any usage.
 # 4: its files are shared between runs, and its calls share their messages.
 RUN_RECORD = Format(_unchanged, _unchanged, _unchanged)
 JOB = Format(
     lambda job: {"review": [], "options": {}, "inputs": "", "standing": {}} | job,
     _with_text_tools,
-    _unchanged,
+    _with_old_limits,
 )
 JOURNAL = Format()
-WORKSPACE = Format(_unchanged)  # 2: symbolic links
-HISTORY = Format()  # An upgrade takes and returns the SQLite connection, within a transaction.
+WORKSPACE = Format(_unchanged, _unchanged)  # 2: symbolic links. 3: changes to a `base`.
+# An upgrade takes and returns the SQLite connection, within a transaction.
+HISTORY = Format(_with_pieces)
 EXPORT = Format()
 EVALUATION = Format(
     lambda manifest: manifest | {"releases": ["0.1.0"]}, _unchanged

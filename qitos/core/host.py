@@ -104,9 +104,15 @@ class McpServer(_Section):
         return self
 
 
+class FileCacheSettings(_Section):
+    max_mb: int = Field(default=4096, ge=0)
+    """Of the files and idle checkouts that this user's processes keep on the host."""
+
+
 class HostSettings(_Section):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     sandbox: SandboxSettings = SandboxSettings()
     web: WebSettings = WebSettings()
+    file_cache: FileCacheSettings = FileCacheSettings()
     mcp_servers: dict[Annotated[str, Field(pattern=SERVER_NAME)], McpServer] = {}

@@ -7,9 +7,8 @@ MIB = 1024 * 1024
 MAX_TASK_BYTES = 1 * MIB
 MAX_REPLY_BYTES = 4 * MIB
 MAX_RESULT_BYTES = 16 * MIB
-MAX_FILE_BYTES = 32 * MIB
-MAX_WORKSPACE_BYTES = 128 * MIB
-MAX_WORKSPACE_FILES = 10_000
+MAX_READ_BYTES = 32 * MIB
+"""Of a file or picture that is held in memory. A workspace's own limits are `FileLimits`."""
 
 
 def check_size(what: str, size: int, limit: int, remedy: str) -> None:

@@ -32,6 +32,17 @@ _SMALL_SIZES = Sizes(
 )
 
 
+class FileLimits(BaseModel):
+    """Of a workspace, as it is given and after each change."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    max_files: int = Field(default=100_000, gt=0)
+    """Files and links. Folders do not count."""
+    max_total_mb: int = Field(default=2048, gt=0)
+    max_file_mb: int = Field(default=512, gt=0)
+
+
 class RunOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -47,6 +58,7 @@ class RunOptions(BaseModel):
     """Those fields of `Sizes` that replace the profile's."""
     stream: bool = False
     """Replies reach the terminal and `events()` as they are written."""
+    file_limits: FileLimits = FileLimits()
 
     @field_validator("sizes")
     @classmethod

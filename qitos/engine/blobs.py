@@ -4,15 +4,16 @@ import hashlib
 import io
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import count, groupby
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
+from itertools import count, groupby, islice
 from tempfile import SpooledTemporaryFile
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 import zstandard
 
 from qitos.core.errors import ClusterError
 
+T = TypeVar("T")
 PIECE_BYTES = 256 * 1024
 """Part of the stored formats: a piece's number says where in the blob it belongs."""
 
@@ -50,6 +51,25 @@ def cut(digest: str, stream: IO[bytes]) -> Iterator[Piece]:
             return
 
 
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def in_batches(pieces: Iterable[Piece], most_bytes: int) -> Iterator[list[tuple[Piece, bytes]]]:
+    """Each piece without its data, and its frame. A batch ends once it has `most_bytes`."""
+    batch, size = [], 0
+    for piece in pieces:
+        frame = piece.packed()
+        batch.append((piece._replace(data=b""), frame))
+        if (size := size + len(frame) + len(piece.digest)) >= most_bytes:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 def by_blob(pieces: Iterable[Piece]) -> Iterator[tuple[str, Iterator[bytes]]]:
     for digest, own in groupby(pieces, lambda piece: piece.digest):
         yield digest, (piece.data for piece in own)
@@ -66,8 +86,14 @@ class BlobSource(ABC):
     def get_blob(self, digest: str) -> bytes:
         return b"".join(piece.data for piece in self.pieces([digest]))
 
+    def prefetch(self, digests: Collection[str]) -> None:  # noqa: B027
+        """Says that these will be read one by one, to a source for which that is slow."""
+
 
 class Blobs(BlobSource):
+    for_older_release = False
+    """Whether an older qitos reads them, and so needs each manifest whole."""
+
     @abstractmethod
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         """Have these blobs from now on. Only those that are not here yet are read from `source`."""
@@ -113,3 +139,27 @@ class SpooledBlobs(Blobs):
                 with self._seeking:
                     places.append((self._spool.seek(0, io.SEEK_END), self._spool.write(data)))
             self._places[digest] = places
+
+
+class WholeBlobs(MutableMapping[str, bytes]):
+    """`MemoryJournal.blobs`, which was released as a dict."""
+
+    def __init__(self, spooled: SpooledBlobs) -> None:
+        self._spooled = spooled
+
+    def __getitem__(self, digest: str) -> bytes:
+        if digest not in self._spooled._places:
+            raise KeyError(digest)
+        return self._spooled.get_blob(digest)
+
+    def __setitem__(self, digest: str, content: bytes) -> None:
+        self._spooled.put_blobs({digest: content})
+
+    def __delitem__(self, digest: str) -> None:
+        del self._spooled._places[digest]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spooled._places)
+
+    def __len__(self) -> int:
+        return len(self._spooled._places)

@@ -206,6 +206,8 @@ class BlobsAdded(JournalEvent, kind="blobs"):
     """Tells whoever copies the journal which blobs to copy with it."""
 
     digests: list[str]
+    lists: bool = False
+    """Whether each of them lists the digests of more blobs, one a line."""
 
 
 class StandingFixed(JournalEvent, kind="standing"):

@@ -34,14 +34,15 @@ def inline_runtime(
 ) -> Iterator[Runtime]:
     """Make `runtime()` work in a block. Given an earlier `journal`, the block replays it."""
     journal = journal or MemoryJournal()
-    inputs = gather(files).copied_to(journal)
+    options = options or RunOptions()
+    inputs = gather(files, most=options.file_limits).copied_to(journal)
     session = Session(
         run_id or new_run_id(),
         secrets.token_hex(8),
         journal,
         host=host or HostSettings(),
         budget=budget or RuntimeBudget(),
-        options=options or RunOptions(),
+        options=options,
         inputs=inputs.digest,
     )
     root = Runtime(session, Router().overlaid(llm), inputs)

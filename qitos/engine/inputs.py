@@ -2,20 +2,24 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from qitos.core import limits
 from qitos.core.errors import ToolError, UsageError
+from qitos.core.options import FileLimits
+from qitos.engine.blobs import BlobSource, Piece, SpooledBlobs
+from qitos.engine.disk import Originals, Source, size_of
 from qitos.engine.ignoring import PRIVATE
 from qitos.engine.links import Link
 from qitos.engine.project import Project
-from qitos.engine.workspace import Source, Workspace, check_sizes, size_of
+from qitos.engine.workspace import Workspace, check_sizes, named_file
 
 Files = Mapping[str, bytes | str] | Iterable[str | os.PathLike[str]]
 """Contents by workspace path, or files and folders on disk."""
 
+_DEFAULT_LIMITS = FileLimits()
 _REMEDY = (
     "Give fewer or smaller files, or list what to leave out in a .gitignore or .git/info/exclude."
 )
@@ -28,7 +32,30 @@ def check_task(task: str) -> None:
     limits.check_size("The task", size, limits.MAX_TASK_BYTES, "Give long material as a file.")
 
 
-def gather(files: Files | None, warn: Callable[[str], object] = lambda message: None) -> Workspace:
+class _InPlace(SpooledBlobs):
+    """The user's files stay where they are, until the run's stores take them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._originals = Originals()
+
+    def take(self, digests: Collection[str], source: BlobSource) -> None:
+        if isinstance(source, Originals) and not self._originals.sources:
+            self._originals = source
+        else:
+            super().take(digests, source)
+
+    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+        given = self._originals.sources
+        yield from self._originals.pieces([one for one in digests if one in given])
+        yield from super().pieces([one for one in digests if one not in given])
+
+
+def gather(
+    files: Files | None,
+    warn: Callable[[str], object] = lambda message: None,
+    most: FileLimits = _DEFAULT_LIMITS,
+) -> Workspace:
     """As with `cp -r`, `data` arrives as `data/`, and `data/.` puts its contents at the top."""
     if files is None:
         return Workspace()
@@ -41,10 +68,11 @@ def gather(files: Files | None, warn: Callable[[str], object] = lambda message: 
     else:
         given = [files] if isinstance(files, str | os.PathLike) else files
         with _reading():
-            sources.update(_from_disk(map(str, given), warn))
+            sources.update(_from_disk(map(str, given), warn, most))
     with _reading():
-        check_sizes({name: size_of(source) for name, source in sources.items()}, _REMEDY)
-        return Workspace().with_files(sources)
+        check_sizes({name: size_of(source) for name, source in sources.items()}, most, _REMEDY)
+        named = {named_file(name): source for name, source in sources.items()}
+        return Workspace(_InPlace()).replaced({}, named, most)
 
 
 @contextmanager
@@ -57,16 +85,18 @@ def _reading() -> Iterator[None]:
         raise UsageError(str(error)) from None
 
 
-def _from_disk(paths: Iterable[str], warn: Callable[[str], object]) -> dict[str, Path | Link]:
+def _from_disk(
+    paths: Iterable[str], warn: Callable[[str], object], most: FileLimits
+) -> dict[str, Path | Link]:
     found: dict[str, Path | Link] = {}
     for given in paths:
-        for name, source in _expand(given, warn):
+        for name, source in _expand(given, warn, most):
             if not _same(found.setdefault(name, source), source):
                 raise UsageError(
                     f"{found[name]} and {source} would both be {name!r} in the workspace. "
                     "Give their folders instead, or rename one."
                 )
-            if len(found) > limits.MAX_WORKSPACE_FILES:
+            if len(found) > most.max_files:
                 return found  # Already too many; a huge tree is not worth walking.
     return found
 
@@ -76,7 +106,9 @@ def _same(one: Path | Link, other: Path | Link) -> bool:
     return one == other or (on_disk and os.path.samefile(str(one), str(other)))
 
 
-def _expand(given: str, warn: Callable[[str], object]) -> Iterator[tuple[str, Path | Link]]:
+def _expand(
+    given: str, warn: Callable[[str], object], most: FileLimits
+) -> Iterator[tuple[str, Path | Link]]:
     path = Path(os.path.expanduser(given))
     name = os.path.basename(given.rstrip("/"))
     if not given or not path.exists():
@@ -88,7 +120,7 @@ def _expand(given: str, warn: Callable[[str], object]) -> Iterator[tuple[str, Pa
     elif path.is_dir():
         prefix = "" if name in (".", "..", "") else f"{name}/"
         empty = True
-        for below, source in Project(path.resolve(), warn).files():
+        for below, source in Project(path.resolve(), warn, most.max_file_mb * limits.MIB).files():
             empty = False
             yield prefix + below, source
         if empty:

@@ -4,10 +4,11 @@ import hashlib
 import json
 import threading
 import time
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -15,14 +16,16 @@ from qitos.core import formats, jsontext, limits
 from qitos.core.messages import Image
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
+from qitos.engine.blobs import Blobs, BlobSource, SpooledBlobs, WholeBlobs, digest_of
 
+_MOST_NAMED = 32
 _SCALARS = {str, float, bool, type(None)}
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 # An entry of version 1 carries no version, so drivers of qitos 0.1 can read what workers write.
 _VERSION = {"version": formats.JOURNAL.version} if formats.JOURNAL.version > 1 else {}
 
 
-def jsonable(value: Any, blobs: "Blobs | None" = None) -> Any:
+def jsonable(value: Any, blobs: Blobs | None = None) -> Any:
     """`value` as it will come back from the journal, so that a replay sees what the run saw.
 
     The content of any new image goes to `blobs`, and the value only names it.
@@ -45,10 +48,10 @@ def _copied(value: Any) -> Any:
     raise TypeError
 
 
-def _plain(blobs: "Blobs | None", value: Any) -> Any:
+def _plain(blobs: Blobs | None, value: Any) -> Any:
     if isinstance(value, Image):
         if blobs and value.data is not None:
-            limits.check_size(value.name, len(value.data), limits.MAX_FILE_BYTES, "Scale it down.")
+            limits.check_size(value.name, len(value.data), limits.MAX_READ_BYTES, "Scale it down.")
             blobs.put_blobs({value.digest: value.data})
         return value.to_json()
     if isinstance(value, set | frozenset):
@@ -114,43 +117,61 @@ class Entry:
         return entry
 
 
-class Blobs(Protocol):
-    """File contents, by their SHA-256."""
+def keep_blobs(digests: Collection[str], source: BlobSource, *stores: Blobs) -> Entry:
+    """Have `stores` take the blobs. The entry tells whoever copies the journal to copy them too."""
+    named, listing = sorted(digests), {}
+    if len(named) > _MOST_NAMED:  # As a blob, the list is stored once for all runs on these files.
+        content = "\n".join(named).encode()
+        listing = {digest_of(content): content}
+    for store in stores:
+        store.take(named, source)
+        store.put_blobs(listing)
+    return blobs_entry(list(listing), lists=True) if listing else blobs_entry(named)
 
-    def get_blob(self, digest: str) -> bytes: ...
 
-    def put_blobs(self, blobs: Mapping[str, bytes]) -> None: ...
+def blobs_entry(digests: list[str], **more: bool) -> Entry:
+    added = events.BlobsAdded(digests=digests, **more)
+    return Entry.of(keys.for_event("", added.kind, fingerprint(digests)), added)
 
 
-class Journal(Blobs, Protocol):
+def copy_blobs(entry: Entry, source: BlobSource, target: Blobs) -> None:
+    """Those that came with `entry`, if any."""
+    if isinstance(added := entry.event, events.BlobsAdded):
+        target.take(added.digests, source)
+        for listing in added.digests if added.lists else ():
+            target.take(source.get_blob(listing).decode().split(), source)
+
+
+class Journal(Blobs):
+    @abstractmethod
     def get(self, key: str) -> Entry | None: ...
 
+    @abstractmethod
     def put(self, entry: Entry) -> Entry:
         """Store `entry` unless its key is taken. Return whichever is stored under the key."""
 
+    @abstractmethod
     def note(self, entry: Entry) -> None:
         """Like `put`, without waiting. For entries that no replay depends on."""
 
+    @abstractmethod
     def spent(self) -> Usage: ...
 
 
-class MemoryBlobs:
-    def __init__(self) -> None:
-        self.blobs: dict[str, bytes] = {}
-
-    def get_blob(self, digest: str) -> bytes:
-        return self.blobs[digest]
-
-    def put_blobs(self, blobs: Mapping[str, bytes]) -> None:
-        self.blobs.update(blobs)
-
-
-class MemoryJournal(MemoryBlobs):
+class MemoryJournal(SpooledBlobs, Journal):
     def __init__(self) -> None:
         super().__init__()
         self.entries: dict[str, Entry] = {}
         self._spent = Usage()
         self._lock = threading.Lock()
+
+    @property
+    def blobs(self) -> MutableMapping[str, bytes]:
+        return WholeBlobs(self)
+
+    @blobs.setter
+    def blobs(self, blobs: Mapping[str, bytes]) -> None:
+        self.put_blobs(blobs)
 
     def get(self, key: str) -> Entry | None:
         return self.entries.get(key)

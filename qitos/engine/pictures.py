@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from qitos.core.limits import MAX_READ_BYTES
 from qitos.core.messages import Image, Message, images_in, message_of
 from qitos.engine import events
 from qitos.engine.runtime import runtime
@@ -29,6 +30,7 @@ def given_pictures() -> list[Image]:
     files, inputs = current.files, current.session.inputs
     given = files if files.digest == inputs else Workspace(files.blobs, inputs)
     paths = [path for path in given.paths() if is_picture(path) and files.has(path)]
+    paths = [path for path in paths if files.size(path) <= MAX_READ_BYTES]
     found = _distinct(Image(files.digest_of(path), path) for path in prominent(paths, given))
     if len(found) <= (most := current.options.shown.pictures):
         return found

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from qitos.core import limits
 from qitos.engine.ignoring import PRIVATE, TOOL_STATE, VENV_MARK, IgnoreRules
 from qitos.engine.links import Link, read_link
 
@@ -23,8 +22,8 @@ out, since one such as `local_settings.py` holds secrets."""
 
 
 class Project:
-    def __init__(self, root: Path, warn: Callable[[str], object]) -> None:
-        self._root, self._warn = root, warn
+    def __init__(self, root: Path, warn: Callable[[str], object], largest: int) -> None:
+        self._root, self._warn, self._largest = root, warn, largest
         top = next((one for one in [root, *root.parents] if (one / ".git").exists()), None)
         self._use_rules_from(top or root)
         if top and top != root and self._is_ignored(root):
@@ -80,7 +79,7 @@ class Project:
         in_ignored_folder = path.parent != self._root and self._is_ignored(path.parent)
         if in_ignored_folder or self._excluded.ignores(self._name(path)):
             return False
-        if path.stat().st_size > limits.MAX_FILE_BYTES:
+        if path.stat().st_size > self._largest:
             self._warn(f"Left out {path}: it is too large. Code that imports it will fail.")
             return False
         return True

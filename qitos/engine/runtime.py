@@ -1,6 +1,5 @@
 """What agents, critics, jobs and tools use for anything slow or unrepeatable."""
 
-import tempfile
 import threading
 import time
 import traceback
@@ -36,7 +35,9 @@ from qitos.engine import events, keys
 from qitos.engine.active import activated as activated
 from qitos.engine.active import active_runtime as active_runtime
 from qitos.engine.asking import ask_until
+from qitos.engine.checkout import checked_out
 from qitos.engine.fan_out import gather_results
+from qitos.engine.file_cache import FileCache
 from qitos.engine.jobs import Job, JobKind, JobResult
 from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.routing import Router
@@ -210,11 +211,10 @@ class Runtime(Scope):
     @contextmanager
     def checkout(self) -> Iterator[Path]:
         """The files in a temporary folder. What the block leaves there becomes the workspace."""
-        with tempfile.TemporaryDirectory(prefix="qitos-", ignore_cleanup_errors=True) as name:
-            folder = Path(name).resolve()
-            self.files.save(folder)
-            yield folder
-            self.files = self.files.captured_from(folder)
+        cache = FileCache(self.host.file_cache)
+        with checked_out(self.files, cache, self.session.inputs) as checkout:
+            yield checkout.folder
+            self.files = checkout.captured(self.options.file_limits)
 
     def fan_out(self, jobs: Sequence[Job], *, quorum: int | None = None) -> list[JobResult]:
         """Run jobs at once, and return their results in the order given. No files are merged.

@@ -1,12 +1,15 @@
 """Running code on this host, in the run's environment and on its files."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from qitos.core.host import SandboxSettings
+from qitos.engine.file_cache import FileCache
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit.sandbox import Environment, Language, Sandbox, open_sandbox, repository
 from qitos.kit.sandbox.output import with_note
+from qitos.kit.sandbox.runner import ProcessSandbox
 
 _UNDONE = (
     "Stashes and branches do not outlast a call. So that no edit is lost with them, the files are "
@@ -37,8 +40,17 @@ def check_in_sandbox(command: str) -> dict[str, Any]:
 def _run(language: Language, code: str, seconds: float, advice: str) -> dict[str, Any]:
     current = runtime()
     sandbox, before = current_sandbox(), current.files
-    with current.checkout() as folder, repository.lent(_starting_files(), folder) as loan:
-        done = sandbox.run(language, code, folder, current.cancel, seconds)
+    cache = FileCache(current.host.file_cache)
+    with ExitStack() as slot:
+        if isinstance(sandbox, ProcessSandbox):  # Or each job that waits would need a checkout.
+            slot.enter_context(sandbox.slots.hold(current.cancel))
+        with (
+            repository.spare(_starting_files(), cache, current.cancel) as git,
+            current.checkout() as folder,
+            repository.lent(git, folder) as loan,
+        ):
+            done = sandbox.run(language, code, folder, current.cancel, seconds)
+            slot.close()
     output = with_note(done.output, advice) if done.timed_out and advice else done.output
     if loan.holds_work:
         current.files = before

@@ -54,7 +54,7 @@ def _texts(files: Workspace) -> tuple[dict[str, str], dict[str, str]]:
         size = 0 if suffix_of(path) == ".pdf" else files.size(path)
         if size + len(path) <= room and not is_picture(path):
             try:
-                text = read_document(path, files.read(path), suffix_of(path)).text
+                text = read_document(path, files.read_for_tool(path), suffix_of(path)).text
             except ToolError as error:
                 problems[path] = str(error)
             else:

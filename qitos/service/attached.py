@@ -15,10 +15,10 @@ from qitos.cluster.records import RunSpec
 from qitos.core.errors import QitosError
 from qitos.core.host import HostSettings
 from qitos.core.options import RunOptions
+from qitos.engine.blobs import SpooledBlobs
 from qitos.engine.engine import Engine, EngineResult
 from qitos.engine.inline import inline_runtime
 from qitos.engine.inputs import Files, gather
-from qitos.engine.journal import MemoryBlobs
 from qitos.engine.workspace import Workspace
 from qitos.kit.environment import prepare_environment
 from qitos.recipes.methods import built_in_catalog
@@ -65,7 +65,8 @@ def run_engine(
         ) as root:
             prepare_environment(root)
             return engine.run_in(root, task, **state_options)
-    address, agent, inputs = Address.of(cluster), engine.agent, gather(files)
+    address, agent = Address.of(cluster), engine.agent
+    inputs = gather(files, most=options.file_limits)
     local: LocalSetup = getattr(cluster, "local", None) or LocalSetup(built_in_catalog())
     models = local.models.overlaid(agent.llm, agent.roles)
     spec = RunSpec(
@@ -90,5 +91,5 @@ def run_engine(
             raise ending.error
         if ending.result is None:
             raise RunCancelled(f"The run {record.run_id} is {ending.record.status}.")
-        kept = Workspace(driver.history, ending.record.files).copied_to(MemoryBlobs())
+        kept = Workspace(driver.history, ending.record.files).copied_to(SpooledBlobs())
         return replace(ending.result, files=kept)

@@ -90,7 +90,8 @@ class Service(Archive):
             raise UsageError(
                 "A run cannot name another cluster. Give that URL or config to Client()."
             )
-        inputs, process = gather(files, logging.getLogger("qitos").info), settings.process()
+        inputs = gather(files, logging.getLogger("qitos").info, settings.file_limits)
+        process = settings.process()
         local = self._local(settings, process)
         spec = new_spec(settings, process, local, task, self.remote)
         spec = spec.model_copy(update={"files": inputs.digest})

@@ -80,12 +80,16 @@ def database():
         ("PRAGMA user_version = 99", "history.db"),
         ("UPDATE runs SET record = json_set(record, '$.version', 99)", "The run r"),
         ("UPDATE entries SET entry = json_set(entry, '$.version', 99)", "A journal entry"),
-        ("""UPDATE blobs SET content = CAST('{"version": 99}' AS BLOB)""", "This workspace"),
+        (
+            """INSERT INTO blobs VALUES ('newer', CAST('{"version": 99}' AS BLOB));
+            UPDATE runs SET record = json_set(record, '$.files', 'newer')""",
+            "This workspace",
+        ),
     ],
 )
 def test_what_a_newer_qitos_stored_is_refused(database, change, named):
     assert invoke("show", "r").exit_code == 0
-    database.execute(change)
+    database.executescript(change)
     message = refusal("show", "r")
     assert f"{named} has format version 99" in message
     assert "Upgrade qitos" in message
@@ -95,16 +99,17 @@ def test_history_is_upgraded_whole_or_not_at_all(database, monkeypatch):
     def running(sql):
         return lambda opened: opened.execute(sql).connection
 
-    add = running("ALTER TABLE runs ADD COLUMN label TEXT")
-    monkeypatch.setattr(formats, "HISTORY", formats.Format(add, running("DROP TABLE missing")))
+    now = formats.HISTORY.version
+    add = [running("SELECT 1")] * (now - 1) + [running("ALTER TABLE runs ADD COLUMN label TEXT")]
+    monkeypatch.setattr(formats, "HISTORY", formats.Format(*add, running("DROP TABLE missing")))
     assert "no such table" in refusal("runs")
-    assert database.execute("PRAGMA user_version").fetchone() == (1,)
+    assert database.execute("PRAGMA user_version").fetchone() == (now,)
     monkeypatch.setattr(
-        formats, "HISTORY", formats.Format(add, running("UPDATE runs SET label = 7"))
+        formats, "HISTORY", formats.Format(*add, running("UPDATE runs SET label = 7"))
     )
     assert invoke("show", "r").exit_code == 0
     assert database.execute("SELECT label FROM runs").fetchall() == [("7",)]
-    assert database.execute("PRAGMA user_version").fetchone() == (3,)
+    assert database.execute("PRAGMA user_version").fetchone() == (now + 2,)
 
 
 class NewerEntry(Entry):

@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from qitos.core import limits
 from qitos.core.errors import ToolError
 from qitos.engine.inputs import gather
 from qitos.engine.workspace import Workspace
@@ -114,9 +113,3 @@ def test_a_workspace_without_links_keeps_its_released_digest():
     content = hashlib.sha256(b"x").hexdigest()
     manifest = f'{{"files": {{"a": ["{content}", 1, false]}}, "version": 1}}'
     assert gather({"a": "x"}).digest == hashlib.sha256(manifest.encode()).hexdigest()
-
-
-def test_folders_that_hold_files_do_not_count_as_files(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_WORKSPACE_FILES", 2)
-    files = gather({"a/b/c/x": "", "d/e/y": ""})
-    assert changed(files, "true").digest == files.digest

@@ -1,7 +1,8 @@
 import pytest
 
-from qitos.core import limits
+from qitos import RunOptions
 from qitos.core.errors import TooLarge, UsageError
+from qitos.core.limits import MIB
 from qitos.testing import inline_runtime
 
 
@@ -52,12 +53,23 @@ def test_names_that_escape_or_clash_are_refused(names):
         given(dict.fromkeys(names, "x"))
 
 
-@pytest.mark.parametrize("limit", ["MAX_FILE_BYTES", "MAX_WORKSPACE_BYTES", "MAX_WORKSPACE_FILES"])
-def test_size_limits(tmp_path, monkeypatch, limit):
-    write(tmp_path, {"a": "123", "b": "", "c": ""})
-    monkeypatch.setattr(limits, limit, 2)
-    with pytest.raises(TooLarge):
-        given([tmp_path])
+@pytest.mark.parametrize(
+    ("setting", "fits"), [("max_file_mb", 2), ("max_total_mb", 3), ("max_files", 3)]
+)
+def test_a_limit_is_the_same_for_inputs_and_for_what_code_leaves(tmp_path, setting, fits):
+    files = {"a": "x" * 2 * MIB, "deep/er/b": "x" * MIB, "in/folders/c": ""}
+    write(tmp_path, files)
+
+    def run(limit, **inputs):
+        with inline_runtime(options=RunOptions(file_limits={setting: limit}), **inputs) as root:
+            with root.checkout() as folder:
+                write(folder, files)
+            return contents(root.files)
+
+    for inputs in ({"files": [f"{tmp_path}/."]}, {}):
+        assert run(fits, **inputs) == files
+        with pytest.raises(TooLarge, match=f"file_limits.{setting}"):
+            run(fits - 1, **inputs)
 
 
 def test_links_made_in_a_checkout_bring_nothing_in(tmp_path):

@@ -296,8 +296,8 @@ def test_cut_output_says_how_to_read_on(command, folder):
 
 
 def test_file_size_limit(folder):
-    result = sh(sandbox(), "dd if=/dev/zero of=big bs=1 count=1 seek=200000000", folder)
-    assert result.output.endswith("[Killed: file size limit of 128 MiB reached.]\n")
+    result = sh(sandbox(), "dd if=/dev/zero of=big bs=1 count=1 seek=2200000000", folder)
+    assert result.output.endswith("[Killed: file size limit of 2048 MiB reached.]\n")
 
 
 @every_backend

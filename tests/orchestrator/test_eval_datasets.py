@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from qitos.core.errors import UsageError
+from qitos.core.options import FileLimits
 from qitos_orchestrator.evaluation.dataset import DataSet
 from qitos_orchestrator.evaluation.graders import choose_scorer
 
@@ -24,7 +25,7 @@ def read(tmp_path):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         data = DataSet(path, columns, base=tmp_path, hidden=(path,))
-        with closing(data.tasks(choose_scorer(scorer))) as found:
+        with closing(data.tasks(choose_scorer(scorer), FileLimits())) as found:
             return [{"id": one.id, "input": one.input, "target": one.target} for one in found]
 
     return tasks

@@ -169,7 +169,8 @@ def test_a_half_done_job_that_was_left_in_the_queue_goes_on(database, endpoint):
     with FakeCluster() as fake, Cluster(Address.of(fake)) as stores:
         stores.runs.create(record)
         journal = stores.runs.journal(record.run_id, record.nonce)
-        journal.store_blobs(dict(database.execute("SELECT digest, content FROM blobs")))
+        blobs = dict(database.execute("SELECT digest, content FROM blobs"))
+        stores.address.client().hset(f"qitos:run:{record.run_id}:blobs", mapping=blobs)
         for entry in before_its_answer:
             journal.put(entry)
         stores.jobs.enqueue([payload])

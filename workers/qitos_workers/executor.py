@@ -34,7 +34,7 @@ class Executor:
     ) -> None:
         job = read_job(payload, self._local)
         ticket, path = job.ticket, keys.path_of(job.ticket.key)
-        journal = self._cluster.runs.worker_journal(job.run_id, job.nonce, cancel, blank)
+        journal = self._cluster.runs.worker_journal(job, self._local.host.file_cache, cancel, blank)
         if payload["version"] == 1 and not blank:  # An older worker may have done a part of it.
             ticket = replace(ticket, standing=below(standing_in(journal.entries()), path))
         pieces = self._cluster.runs.pieces(job.run_id, job.nonce)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from qitos.core.errors import TooLarge, UsageError
+from qitos.core.options import FileLimits
 from qitos.engine.inputs import Files, check_task, gather
 from qitos.engine.journal import jsonable
 from qitos_orchestrator.evaluation.scorers import Scorer
@@ -47,9 +48,9 @@ class DataSet:
     def name(self) -> str:
         return self.source.name if isinstance(self.source, Path) else "the inline data set"
 
-    def tasks(self, scorer: Scorer) -> TaskList:
+    def tasks(self, scorer: Scorer, most: FileLimits) -> TaskList:
         source, tasks = self.source, TaskList()
-        reader = _RowReader(self, scorer)
+        reader = _RowReader(self, scorer, most)
         rows = (
             read_rows(source, reader.recognise)
             if isinstance(source, Path)
@@ -77,8 +78,11 @@ def _is_blank(value: Any) -> bool:
 
 
 class _RowReader:
-    def __init__(self, data: DataSet, scorer: Scorer) -> None:
+    def __init__(self, data: DataSet, scorer: Scorer, most: FileLimits) -> None:
         self._data = data
+        # Many rows may name one repository.
+        self._digest_of = lru_cache(1024)(lambda *paths: gather(paths, most=most).digest)
+        self._most = most
         self._scorer = scorer
         self._numbers_itself: bool | None = None
         taken = {spelled(name) for name in data.columns.values()}
@@ -134,7 +138,11 @@ class _RowReader:
         if number == 1 and "files" in self._data.columns and not self._matching("files", row):
             self._column(row, "files", needed=True)  # Says that the named column is missing.
         if files := self._files(self._cell(row, "files")):
-            task = replace(task, files=files, files_digest=gather(files).digest)
+            if isinstance(files, list):
+                digest = self._digest_of(*files)
+            else:
+                digest = gather(files, most=self._most).digest
+            task = replace(task, files=files, files_digest=digest)
         task = self._scorer.prepared(task)
         check_task(task.input)
         return task

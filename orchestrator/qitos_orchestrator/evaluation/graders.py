@@ -12,7 +12,6 @@ from qitos.core.messages import Image
 from qitos.core.prompts import Prompts
 from qitos.engine.active import active_options
 from qitos.engine.catalog import load, reference
-from qitos.engine.inputs import gather
 from qitos.engine.journal import jsonable
 from qitos.engine.pictures import prominent
 from qitos.engine.workspace import Workspace
@@ -48,7 +47,8 @@ class Judge(Scorer):
 
 def _pictures(task: Task) -> list[Image]:
     """As the row gave them, whatever the method made of its copies. They are in no journal yet."""
-    given, most = gather(task.files), active_options().shown.pictures
+    options = active_options()
+    given, most = task.workspace(options.file_limits), options.shown.pictures
     paths = prominent(given.paths(), given)
     found = islice((one for path in paths for one in pictures_of(given, path, most)), most)
     return [Image.of(one.data or given.blobs.get_blob(one.digest), one.name) for one in found]
@@ -61,7 +61,7 @@ class _Contents(Mapping[str, bytes]):
         self._files = files
 
     def __getitem__(self, path: str) -> bytes:
-        if path not in self._files.paths():
+        if path not in self._files.entries() or not self._files.has(path):
             raise KeyError(path)
         return self._files.read(path)
 

@@ -9,12 +9,11 @@ from qitos.cluster.records import RunRecord, RunSpec
 from qitos.core.agent import AgentModule
 from qitos.core.cancel import CancelToken
 from qitos.core.decision import Decision
-from qitos.core.errors import QitosError, UsageError
+from qitos.core.errors import QitosError
 from qitos.core.model import ModelSpec
 from qitos.core.options import RunOptions
 from qitos.core.usage import Usage
 from qitos.engine.engine import Engine
-from qitos.engine.inputs import gather
 from qitos.engine.journal import fingerprint
 from qitos.engine.workspace import Workspace
 from qitos_orchestrator.assembly import Assembly
@@ -109,9 +108,7 @@ class SampleRunner:
 
     def _new(self, sample: Sample, spec: RunSpec, keep: float) -> tuple[RunRecord, Workspace]:
         task = sample.task
-        files = gather(task.files)
-        if files.digest != task.files_digest:
-            raise UsageError(f"The files of task {task.id} have changed since the command began.")
+        files = task.workspace(spec.options.file_limits)
         given = {"task": task.input, "files": files.digest, "bulk": True, "retention": keep}
         return _record(sample.run_id, spec.model_copy(update=given)), files
 

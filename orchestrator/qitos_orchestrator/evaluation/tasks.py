@@ -6,12 +6,17 @@ import tempfile
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from qitos.core import jsontext
-from qitos.engine.inputs import Files
+from qitos.core.cancel import CancelToken, one_at_a_time
+from qitos.core.errors import UsageError
+from qitos.core.options import FileLimits
+from qitos.engine.inputs import Files, gather
 from qitos.engine.journal import fingerprint
+from qitos.engine.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,22 @@ class Task:
     def fingerprint(self) -> str:
         """Of all that a method is given."""
         return fingerprint([self.input, self.files_digest])
+
+    def workspace(self, most: FileLimits) -> Workspace:
+        if isinstance(self.files, list):  # Many samples share one repository. Read it once.
+            with one_at_a_time(("gather", self.files_digest), CancelToken()):
+                files = _gathered(tuple(self.files), self.files_digest, most)
+        else:
+            files = gather(self.files, most=most)
+        if files.digest != self.files_digest:
+            raise UsageError(f"The files of task {self.id} have changed since the command began.")
+        return files
+
+
+@lru_cache(maxsize=8)
+def _gathered(paths: tuple[str, ...], digest: str, most: FileLimits) -> Workspace:
+    """`digest` tells one evaluation's files from another's at the same paths."""
+    return gather(paths, most=most)
 
 
 class TaskList:

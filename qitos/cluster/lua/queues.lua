@@ -152,6 +152,7 @@ local function orphan(id)
 end
 
 function ops.sweep()
+  sweep_files()
   if not leases_count() then return end
   for _, id in ipairs(call('ZRANGEBYSCORE', LEASES, 0, int(now()))) do orphan(id) end
 end

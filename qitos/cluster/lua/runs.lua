@@ -1,9 +1,11 @@
--- A run is a hash, with its entries, their order and its blobs in keys beside it.
+-- A run is a hash, with its entries and their order in keys beside it, and its blobs too if an
+-- older qitos began it.
 local RUNS = P .. ':runs'
 local PARTS = { '', ':entries', ':events', ':blobs' }
 
 local function keep_for(run, ms)
   for _, part in ipairs(PARTS) do call('PEXPIRE', run_key(run) .. part, ms) end
+  if call('ZSCORE', HOLDERS, run) then hold_files_for(run, ms) end
 end
 
 function ops.create(run, nonce, record, listed)

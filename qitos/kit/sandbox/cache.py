@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
+from qitos.engine.disk import remove, user_cache
 
 KEPT_DAYS = 14
 
@@ -19,27 +19,22 @@ _READY = "ready"
 
 def cached(key: str, fill: Callable[[Path], None], cancel: CancelToken) -> Path:
     """The folder of this name, which one process fills while the others wait."""
-    folder = _home() / key
+    folder = user_cache("environments") / key
     with suppress(OSError):
         os.utime(folder / _READY)
         return folder
     with _locked(folder, cancel):
         if not (folder / _READY).exists():
             _prune(folder.parent)
-            _remove(folder)
+            remove(folder)
             folder.mkdir()
             try:
                 fill(folder)
             except BaseException:
-                _remove(folder)
+                remove(folder)
                 raise
             (folder / _READY).touch()
     return folder
-
-
-def _home() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(cache, "qitos/environments").resolve()
 
 
 @contextmanager
@@ -69,12 +64,4 @@ def _prune(home: Path) -> None:
         with suppress(FileNotFoundError):  # Another process is pruning too.
             if time.time() - mark.stat().st_mtime > KEPT_DAYS * 86400:
                 mark.unlink()
-                _remove(mark.parent)
-
-
-def _remove(folder: Path) -> None:
-    for parent, names, _ in os.walk(folder):
-        for inner in (Path(parent, name) for name in names):
-            if not inner.is_symlink():
-                inner.chmod(0o700)  # Some installers leave their folders read-only.
-    shutil.rmtree(folder, ignore_errors=True)
+                remove(mark.parent)

@@ -20,8 +20,11 @@ def lend_made(made: Path, folder: Path, scratch: Path) -> None:
 def take_back(folder: Path, *sources: Path) -> None:
     """Remove the links into `sources`."""
     prefixes = tuple(f"{source}/" for source in sources)
-    for parent, folders, files in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in (*folders, *files)):
-            with suppress(OSError):  # Most are not links.
-                if os.readlink(path).startswith(prefixes):
-                    os.unlink(path)
+    pending = [str(folder)]
+    while pending:
+        with suppress(OSError):
+            for entry in os.scandir(pending.pop()):
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+                elif entry.is_symlink() and os.readlink(entry).startswith(prefixes):
+                    os.unlink(entry)

@@ -11,7 +11,8 @@ from pathlib import Path
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
 from qitos.core.host import SandboxSettings
-from qitos.core.limits import MAX_WORKSPACE_BYTES, MIB
+from qitos.core.limits import MIB
+from qitos.engine.active import active_options
 from qitos.kit.sandbox.backends import Backend, outermost
 from qitos.kit.sandbox.interpreter import GUEST, Programs, description
 from qitos.kit.sandbox.lending import lend_made, take_back
@@ -50,7 +51,7 @@ class ProcessSandbox:
         self.settings = settings
         self.backend = backend
         self.programs = programs
-        self._slots = Slots(settings.slots)
+        self.slots = Slots(settings.slots)
 
     def describe(self) -> str:
         return self._description
@@ -79,7 +80,7 @@ class ProcessSandbox:
         cancel: CancelToken,
         timeout: float | None = None,
     ) -> Execution:
-        with self._slots.hold(cancel):
+        with self.slots.hold(cancel):
             return self.run_now(language, code, folder, cancel, timeout)
 
     def run_now(
@@ -154,7 +155,7 @@ class ProcessSandbox:
             "processes": self.settings.max_processes + self.backend.own_processes,
             "output_bytes": max(FLOOD_BYTES, 4 * self.settings.max_output),
             "kept_bytes": max(MIB // 2, 4 * self.settings.max_output),
-            "file_bytes": MAX_WORKSPACE_BYTES,
+            "file_bytes": active_options().file_limits.max_total_mb * MIB,
         }
         return request, access
 

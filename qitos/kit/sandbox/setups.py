@@ -12,7 +12,9 @@ from pathlib import Path
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
-from qitos.core.host import SandboxSettings
+from qitos.core.host import FileCacheSettings, SandboxSettings
+from qitos.engine.active import active_runtime
+from qitos.engine.file_cache import FileCache
 from qitos.engine.workspace import Workspace
 from qitos.kit.sandbox import repository
 from qitos.kit.sandbox.cache import cached
@@ -98,7 +100,10 @@ def _fill(
         call = f"create(Path({str(prefix)!r}), {INHERITED if inherits else ''!r})"
         run(base.programs, "python", (GUEST / "create.py").read_text() + call)
     files.save(folder)
-    with repository.lent(files, folder):  # Some builds take their version from git.
+    current = active_runtime()
+    cache = FileCache(current.host.file_cache if current else FileCacheSettings())
+    # Some builds take their version from git.
+    with repository.spare(files, cache, cancel) as git, repository.lent(git, folder):
         run(_with_venv(base.programs, root), "sh", command)
     _keep_only_new(folder, files)
 

@@ -2,16 +2,13 @@
 
 import fcntl
 import os
-import stat
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import UsageError
 from qitos.core.turns import Line
+from qitos.engine.disk import user_temporary
 
 RETRY_SECONDS = 0.01
 
@@ -21,13 +18,20 @@ class Slots:
         self._count = count or _cpu_count()
         self._lock = threading.Lock()
         self._line = Line[threading.Event]()
+        self._thread = threading.local()
 
     @contextmanager
     def hold(self, cancel: CancelToken) -> Iterator[None]:
+        """A thread that has a slot needs no second one."""
+        if getattr(self._thread, "has_slot", False):
+            yield
+            return
         slot = self._wait(cancel)
+        self._thread.has_slot = True
         try:
             yield
         finally:
+            self._thread.has_slot = False
             fcntl.flock(slot, fcntl.LOCK_UN)  # Closing is not enough if this process has forked.
             os.close(slot)
             self._wake_first()
@@ -56,7 +60,7 @@ class Slots:
             self._line[0].set()
 
     def _lock_free_slot(self) -> int | None:
-        folder = _folder()
+        folder = user_temporary("slots")
         for number in range(self._count):
             slot = os.open(folder / str(number), os.O_RDWR | os.O_CREAT, 0o600)
             try:
@@ -65,15 +69,6 @@ class Slots:
             except BlockingIOError:
                 os.close(slot)
         return None
-
-
-def _folder() -> Path:
-    folder = Path(tempfile.gettempdir(), f"qitos-slots-{os.geteuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode):
-        raise UsageError(f"{folder} is not a folder of this user. Remove it, or set TMPDIR.")
-    return folder
 
 
 def _cpu_count() -> int:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from itertools import islice
 
 from qitos.core.errors import ToolError
+from qitos.core.limits import MAX_READ_BYTES
 from qitos.core.text import counted, shorten
 from qitos.core.tool import tool
 from qitos.engine.runtime import runtime
@@ -22,7 +23,8 @@ _LINE_NUMBER = re.compile(r"^\d+\t", re.M)
 def write_file(path: str, text: str) -> str:
     """Create a file, or replace all its text."""
     files = runtime().files
-    plain = PlainText(files.read(path) if files.has(path) else b"")
+    has_style = files.has(path) and files.size(path) <= MAX_READ_BYTES
+    plain = PlainText(files.read(path) if has_style else b"")
     if plain.is_binary:
         plain = PlainText(b"")
     _save(path, plain, lambda: plain.rewritten(text))
@@ -37,7 +39,7 @@ write_file.__module__ = "qitos.kit.tools.code"
 def edit_file(path: str, old: str, new: str, replace_all: bool = False) -> str:
     """Replace old with new. old must match exactly, with its indentation and without line
     numbers, and only once unless replace_all."""
-    plain = PlainText(runtime().files.read(existing_file(path)))
+    plain = PlainText(runtime().files.read_for_tool(existing_file(path)))
     if plain.is_binary:
         raise ToolError(f"{path} is a binary file. Change it with code.")
     if not old:

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from qitos.core.errors import ToolError
+from qitos.core.limits import MAX_READ_BYTES
 from qitos.core.text import shorten
 from qitos.core.tool import Tool, tool
 from qitos.engine.pictures import is_picture
@@ -132,7 +133,10 @@ def _to_search(path: str, skipped: list[str]) -> Iterator[tuple[str, Callable[[]
     globbed = [name for name in entries if "*" in path and _globs(path, name)]
     file, part = _split(path)
     # Skip links: their targets are searched under their own names.
-    for name in (name for name in globbed or locate(file)[1] if not entries[name].link):
+    names = [name for name in globbed or locate(file)[1] if not entries[name].link]
+    small = {entries[name].digest for name in names if entries[name].size <= MAX_READ_BYTES}
+    runtime().files.blobs.prefetch(small)
+    for name in names:
         if suffix_of(name) != ".zip":
             yield (f"{name}/{part}" if part else name), partial(_read, name, part)
             continue
@@ -145,7 +149,7 @@ def _to_search(path: str, skipped: list[str]) -> Iterator[tuple[str, Callable[[]
 def _members(
     path: str, part: str, skipped: list[str]
 ) -> Iterator[tuple[str, Callable[[], PagedText]]]:
-    source = Source(path, runtime().files.read(path), ".zip")
+    source = Source(path, runtime().files.read_for_tool(path), ".zip")
     with source.reading():
         archive = Archive(source)
         names = [
@@ -182,4 +186,6 @@ def _matches_in(name: str, paged: PagedText, find: Finder) -> Iterator[str]:
 def _read(path: str, part: str) -> PagedText:
     files, suffix = runtime().files, suffix_of(path)
     key = (files.digest_of(path), path, part)
-    return _cache.get(key, lambda: read_document(path, files.read(path), suffix, part=part))
+    return _cache.get(
+        key, lambda: read_document(path, files.read_for_tool(path), suffix, part=part)
+    )

@@ -2,6 +2,7 @@
 
 import re
 
+from qitos.core.limits import MAX_READ_BYTES
 from qitos.core.messages import Image, illustrated
 from qitos.core.text import counted
 from qitos.engine.pictures import is_picture
@@ -28,7 +29,7 @@ def with_plots(output: str, code: str, before: Workspace) -> str:
     paths = sorted({*paths} - files.litter_since(before))
     images: dict[str, Image] = {}
     for path in paths[:MAX_IMAGES] if len(paths) <= _MAX_DRAWN else ():
-        if is_viewable(files.read(path)):
+        if files.size(path) <= MAX_READ_BYTES and is_viewable(files.read(path)):
             images[path] = Image(files.digest_of(path), path)
     if rest := [path for path in paths if path not in images]:
         names = ", ".join(rest[:_MAX_NAMED]) + ", ..." * (len(rest) > _MAX_NAMED)

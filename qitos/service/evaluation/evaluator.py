@@ -56,7 +56,7 @@ class Evaluator(ExitStack):
         self._check_arms()
         data, folder = request.data_set(), Folder(request.out)
         with ExitStack() as stack, _file_errors():
-            tasks = stack.enter_context(closing(data.tasks(scorer)))
+            tasks = stack.enter_context(closing(data.tasks(scorer, lineup.settings.file_limits)))
             stack.enter_context(folder.locked())
             repeats, revision = request.options.repeats, request.revision
             design = Design(data.name, tasks, lineup.arms, scorer, lineup.judge, repeats, *revision)

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import PurePosixPath
 
 from qitos.core.errors import ToolError
+from qitos.core.limits import MAX_READ_BYTES
 from qitos.core.messages import Image
 from qitos.engine.pictures import SUFFIXES, is_picture
 from qitos.engine.workspace import Workspace
@@ -81,6 +82,8 @@ def leading_parts(path: str) -> Iterator[str]:
 def pictures_of(files: Workspace, path: str, most: int = 20) -> list[Image]:
     """The file itself if it is a picture, or the first of its scanned pages."""
     suffix = suffix_of(path)
+    if files.size(path) > MAX_READ_BYTES:
+        return []
     if suffix not in (".pdf", ".tif", ".tiff"):
         return [Image(files.digest_of(path), path)] if is_picture(path) else []
     source = Source(path, files.read(path), suffix)

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from qitos.core.errors import ToolError
-from qitos.core.limits import MAX_WORKSPACE_FILES
 from qitos.core.text import counted
 from qitos.kit.tools.documents.source import (
     ENCRYPTED,
@@ -19,6 +18,7 @@ from qitos.kit.tools.documents.source import (
 )
 from qitos.kit.tools.paging import Section
 
+MAX_MEMBERS = 10_000
 _ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
 
 
@@ -59,7 +59,7 @@ class Archive:
 def refuse_bomb(members: Iterable[zipfile.ZipInfo]) -> None:
     """For whoever will read all of these."""
     sizes = [member.file_size for member in members]
-    if sum(sizes) > MAX_EXPANDED_BYTES or len(sizes) > MAX_WORKSPACE_FILES:
+    if sum(sizes) > MAX_EXPANDED_BYTES or len(sizes) > MAX_MEMBERS:
         raise Unreadable(TOO_LARGE)
 
 

@@ -1,0 +1,150 @@
+"""Between blobs and the files of a folder."""
+
+import hashlib
+import io
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from qitos.core.errors import UsageError
+from qitos.engine.blobs import PIECE_BYTES, BlobSource, Piece, by_blob, cut
+from qitos.engine.ignoring import CACHE_FOLDERS
+from qitos.engine.links import Link
+from qitos.engine.manifest import File
+
+Source = bytes | Path | Link
+
+
+def size_of(source: Source) -> int:
+    if isinstance(source, Link):
+        return len(os.fsencode(source.target))
+    return source.stat().st_size if isinstance(source, Path) else len(source)
+
+
+def _opened(source: Source) -> IO[bytes]:
+    if isinstance(source, Path):
+        return source.open("rb")
+    return io.BytesIO(os.fsencode(source.target) if isinstance(source, Link) else source)
+
+
+class Originals(BlobSource):
+    """Blobs that are read where they lie, until a store has taken them."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, Source] = {}
+
+    def add(self, source: Source, executable: bool = False) -> File:
+        """A file on disk says itself whether it is executable."""
+        hashed, size = hashlib.sha256(), 0
+        with _opened(source) as stream:
+            while data := stream.read(PIECE_BYTES):
+                hashed.update(data)
+                size += len(data)
+        self.sources[digest := hashed.hexdigest()] = source
+        if isinstance(source, Link):
+            return File(digest, size, False, source.target)
+        if isinstance(source, Path):
+            executable = bool(source.stat().st_mode & stat.S_IXUSR)
+        return File(digest, size, executable)
+
+    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+        for digest in digests:
+            source, hashed = self.sources[digest], hashlib.sha256()
+            try:
+                with _opened(source) as stream:
+                    for piece in cut(digest, stream):
+                        hashed.update(piece.data)
+                        # Without its last piece, no store counts a blob as there.
+                        if piece.last and hashed.hexdigest() != digest:
+                            raise UsageError(f"{source!s} changed while it was read. Try again.")
+                        yield piece
+            except OSError as error:
+                raise UsageError(f"Cannot read {source!s}: {error.strerror}.") from None
+
+
+def create_files(targets: Mapping[Path, File], blobs: BlobSource) -> None:
+    """Each name must be free, in a folder that exists."""
+    places: dict[str, list[Path]] = {}
+    for target, file in targets.items():
+        if file.link:
+            target.symlink_to(file.link)
+        else:
+            places.setdefault(file.digest, []).append(target)
+    for digest, parts in by_blob(blobs.pieces(places)):
+        first, *others = places[digest]
+        with first.open("xb") as stream:
+            stream.writelines(parts)
+        for other in others:
+            with first.open("rb") as original, other.open("xb") as stream:
+                shutil.copyfileobj(original, stream)
+        for target in places[digest]:
+            if targets[target].executable:
+                target.chmod(0o755)
+
+
+@dataclass
+class Scan:
+    """What is below a folder, by relative path."""
+
+    files: dict[str, os.stat_result] = field(default_factory=dict)
+    """With the links."""
+    folders: dict[str, os.stat_result] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+    """What enters no workspace: devices, sockets and `CACHE_FOLDERS`."""
+
+
+def scan(folder: Path, most_files: float = float("inf")) -> Scan:
+    """It stops soon after `most_files`, and unlocks folders that code has locked us out of."""
+    found, pending = Scan(), [("", folder.lstat())]
+    files = found.files
+    while pending and len(files) <= most_files:
+        name, status = pending.pop()
+        path, prefix = f"{folder}/{name}", name and f"{name}/"
+        if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(path, stat.S_IRWXU)
+        for entry in os.scandir(path):
+            status = entry.stat(follow_symlinks=False)
+            kind = stat.S_IFMT(status.st_mode)
+            if kind in (stat.S_IFREG, stat.S_IFLNK):
+                files[prefix + entry.name] = status
+            elif kind == stat.S_IFDIR and entry.name not in CACHE_FOLDERS:
+                found.folders[prefix + entry.name] = status
+                pending.append((prefix + entry.name, status))
+            else:
+                found.others.append(prefix + entry.name)
+    return found
+
+
+def remove(path: Path) -> None:
+    """Whatever is there, as far as that can be done. A link is not followed."""
+    with suppress(OSError, RecursionError):
+        if path.is_symlink() or not path.is_dir():
+            path.unlink()
+            return
+        path.chmod(0o700)
+        for parent, names, _ in os.walk(path):
+            for inner in (Path(parent, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)  # Code and installers may leave their folders read-only.
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def user_cache(name: str) -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(cache, "qitos", name).resolve()
+
+
+def user_temporary(name: str) -> Path:
+    """A folder in TMPDIR that all of this user's processes share, and nobody else's."""
+    folder = Path(tempfile.gettempdir(), f"qitos-{name}-{os.geteuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode):
+        raise UsageError(f"{folder} is not a folder of this user. Remove it, or set TMPDIR.")
+    return folder.resolve()
