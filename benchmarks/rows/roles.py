@@ -20,7 +20,8 @@ def _used(pool: Cluster) -> Figures:
 
 
 def _evaluation(bench: Bench, pool: Cluster, work: Work, tasks: int) -> Figures:
-    before, flags, watch = _used(pool), ("--redis", pool.url), Watch()
+    flags = ("--redis", pool.url, "--drivers", "2")  # On few cores the command would drive alone.
+    before, watch = _used(pool), Watch()
     done = evaluate("qitos", bench.endpoint, tasks, IN_FLIGHT, flags=flags, work=work, watch=watch)
     return {name: after - before[name] for name, after in _used(pool).items()} | {
         "The command": watch.own_cpu_seconds,
