@@ -3,8 +3,10 @@
 import logging
 import threading
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
@@ -14,6 +16,7 @@ from qitos.cluster.runs import UnknownRun
 from qitos.core.errors import ClusterError
 from qitos.engine.blobs import Blobs
 from qitos.engine.journal import Entry
+from qitos.engine.sharing import Find, Reader
 from qitos_orchestrator.history import HistoryStore, StoredRun, default_home
 from qitos_orchestrator.locks import is_held, run_lock
 
@@ -31,15 +34,31 @@ class Found:
     """Its journal there, if Redis still has it."""
     archive: "Archive"
 
+    def __post_init__(self) -> None:
+        if self.record.state is None and (shared := self.record.shared_state):
+            state = Reader(self._finder()).state(shared)
+            object.__setattr__(self, "record", self.record.changed(state=state))
+
     @property
     def blobs(self) -> Blobs:
         return self.redis or self.archive.history
 
     def entries(self, after: int = 0, page: int = 1_000_000) -> list[Entry]:
-        """Redis gives no more than a `page` at a time."""
+        """As stored: see `whole`. Redis gives no more than a `page` at a time."""
         if self.redis:
             return self.redis.entries(after, page)
         return self.archive.history.entries(self.record.nonce, after)
+
+    def whole(self, entries: Iterable[Entry], reader: Reader | None = None) -> Iterator[Entry]:
+        """With each call's messages in full. One `reader` for all pages spares reading back."""
+        reader = reader or Reader()
+        reader.find = self._finder()
+        return map(reader.whole, entries)
+
+    def _finder(self) -> Find:
+        """Who needs one earlier entry needs most, so they are read at once."""
+        stored = cache(lambda: {entry.key: entry for entry in self.entries()})
+        return lambda key: stored().get(key)
 
     def entry(self, key: str) -> Entry | None:
         return (
@@ -140,4 +159,12 @@ class Archive(ExitStack):
         stored = [] if self.remote else self.history.latest(most)
         records = {one.record.nonce: one.record for one in stored}
         records |= {record.nonce: record for record in self.live(most)}
-        return sorted(records.values(), key=lambda record: -record.created)[:most]
+        newest = sorted(records.values(), key=lambda record: -record.created)[:most]
+        return [self._with_state(record) for record in newest]
+
+    def _with_state(self, record: RunRecord) -> RunRecord:
+        found = self.lookup(record.run_id) if record.shared_state else None
+        if found and found.record.nonce == record.nonce:
+            return found.record
+        # It is an earlier run with the same id, which only history has.
+        return record if self.remote else Found(record, None, None, None, self).record

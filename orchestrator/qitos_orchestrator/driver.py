@@ -182,6 +182,7 @@ class Driver:
             finished_before=run.finished_before,
             workers_search=self._worker_check.can_search if self._worker_check else lambda: None,
             publish=pieces.publish if spec.options.stream else None,
+            compact=True,
         )
         try:
             if order.files:
@@ -201,11 +202,13 @@ class Driver:
                 with suppress(BudgetExceeded):
                     prepare_environment(root)
                 result = assembly.engine.run_in(root, spec.task, **assembly.state_options)
+            state = jsonable(getattr(result.state, "__dict__", result.state))
             ended = record.changed(
                 status=result.status,
                 answer=jsonable(result.answer),
                 stop_reason=result.stop_reason,
-                state=jsonable(getattr(result.state, "__dict__", result.state)),
+                state=state,
+                shared_state=root.sharing.shared_state(state),
                 files=result.files.digest,
             )
             return Ending(ended, result)

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import queue
+import re
 import sqlite3
 import threading
 from collections.abc import Collection, Iterator
@@ -50,7 +51,8 @@ PRAGMA user_version = 1;
 COMMIT;
 """
 _Statement = tuple[str, tuple[Any, ...]]
-_SAVE_ENTRY = "INSERT OR IGNORE INTO entries (nonce, key, entry) VALUES (?, ?, ?)"
+_OFFER_ENTRY = "INSERT OR IGNORE INTO entries (nonce, key, entry) VALUES (?, ?, ?)"
+_SAVE_ENTRY = f"{_OFFER_ENTRY} ON CONFLICT (nonce, key) DO UPDATE SET entry = excluded.entry"
 _SAVE_PIECE = "INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)"
 _ROWS_AT_ONCE = 100
 _BLOB_BATCH_BYTES = 4 * MIB
@@ -60,9 +62,9 @@ def _merged(statements: list[_Statement]) -> Iterator[_Statement]:
     """Insert many rows with one statement, since each statement costs a wait for the GIL."""
     yield from (one for one in statements if one[0] not in (_SAVE_PIECE, _SAVE_ENTRY))
     for insert in (_SAVE_PIECE, _SAVE_ENTRY):
-        another = ", " + insert.partition("VALUES ")[2]
-        for some in batched((row for sql, row in statements if sql == insert), _ROWS_AT_ONCE):
-            yield insert + another * (len(some) - 1), tuple(chain(*some))
+        start, row, end = re.split(r"(\(\?[?, ]*\))", insert)
+        for some in batched((one for sql, one in statements if sql == insert), _ROWS_AT_ONCE):
+            yield start + ", ".join([row] * len(some)) + end, tuple(chain(*some))
 
 
 def _version(database: sqlite3.Connection) -> int:
@@ -212,7 +214,7 @@ class HistoryStore(Blobs):
             origin = coalesce(excluded.origin, origin), cancel = 0""",
             *row,
             *Listed.of(record),
-            record.encode(),
+            record.stored(),
             json.dumps(vars(record.usage)),
             driver,
             origin and json.dumps(origin),
@@ -222,7 +224,12 @@ class HistoryStore(Blobs):
         self._write("UPDATE runs SET usage = ? WHERE nonce = ?", json.dumps(vars(usage)), nonce)
 
     def save_entry(self, nonce: str, entry: Entry) -> None:
-        self._write(_SAVE_ENTRY, nonce, entry.key, entry.encoded)
+        """One that Redis has taken. It replaces any other, since later calls may refer to it."""
+        self._write(_SAVE_ENTRY, nonce, entry.key, entry.stored)
+
+    def offer_entry(self, nonce: str, entry: Entry) -> None:
+        """One that Redis has not taken. It is stored unless its key is taken."""
+        self._write(_OFFER_ENTRY, nonce, entry.key, entry.stored)
 
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         """Unlike other writes it waits for each batch, or a large file would pile up in memory."""

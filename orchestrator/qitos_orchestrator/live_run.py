@@ -75,7 +75,8 @@ class LiveRun(Journal):
         stored = [] if history_is_new else self._history.entries(self.record.nonce)
         shared = [] if redis_is_new else self._redis.entries()
         known = {entry.key for entry in shared}
-        self._redis.restore([one for one in stored if one.key not in known], self._history)
+        stored = [one for one in stored if one.key not in known]
+        self._redis.restore(stored, self._history)
         for entry in sorted([*shared, *stored], key=lambda entry: entry.at):
             self.absorb(entry)
         found = [(entry.path, entry.event) for entry in [*shared, *stored]]
@@ -153,12 +154,13 @@ class LiveRun(Journal):
         if waiting:
             waiting.deliver(waiting.ticket, QitosError.from_json(failed.error) if failed else entry)
 
-    def _keep(self, entry: Entry) -> None:
+    def _keep(self, entry: Entry, in_redis: bool = True) -> None:
         with self._lock:
             if entry.key in self._entries:
                 return
             self._entries[entry.key] = entry
-            self._history.save_entry(self.record.nonce, entry)
+            save = self._history.save_entry if in_redis else self._history.offer_entry
+            save(self.record.nonce, entry)
             if usage := entry.usage:
                 self._spent += usage
                 if not self.record.spec.bulk:  # Nobody watches one sample's total grow.
@@ -207,7 +209,7 @@ class LiveRun(Journal):
             entry = self._redis.put(entry)
         except (ClusterError, Halt):
             if isinstance(entry.event, events.Call):  # Paid for, so keep it for a resume.
-                self._keep(entry)
+                self._keep(entry, in_redis=False)
             raise
         self._keep(entry)
         return entry

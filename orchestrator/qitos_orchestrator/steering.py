@@ -56,7 +56,7 @@ def answer_question(
         stored: Entry | None = redis.put(entry)
     else:
         assert history is not None  # The question came from it.
-        history.save_entry(record.nonce, entry)
+        history.offer_entry(record.nonce, entry)
         history.flush()
         stored = history.entry(record.nonce, key)
     if stored is None or stored.event != verdict:

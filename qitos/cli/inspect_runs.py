@@ -72,7 +72,7 @@ def export(run_id: str, **flags: Any) -> int:
     with Service(cluster_address(flags)) as service:
         found = service.find(run_id)
         print(found.record.encode())
-        for entry in found.entries():
+        for entry in found.whole(found.entries()):
             print(entry.encoded)
     return 0
 

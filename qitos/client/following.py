@@ -7,6 +7,7 @@ from typing import Any
 
 from qitos.cluster.pieces import PieceStream
 from qitos.core.errors import ClusterError
+from qitos.engine.sharing import Reader
 from qitos.engine.streaming import Piece
 from qitos.service.background import BackgroundService
 from qitos_orchestrator.archive import Found
@@ -29,6 +30,7 @@ class Follower:
     def __init__(self, service: BackgroundService, run_id: str, after: int) -> None:
         self._service, self._run_id, self._after = service, run_id, after
         self._resumed_at = after
+        self._reader = Reader()
         self._stream: PieceStream | None = None
         self._pieces: deque[Piece] = deque()
         self._finished: set[str] = set()
@@ -45,7 +47,7 @@ class Follower:
         entries = run.entries(self._after, _PAGE)
         self._read_pieces(run)  # After the entries, so that no call's entry overtakes its pieces.
         events = []
-        for entry in entries:
+        for entry in run.whole(entries, self._reader):
             events += self._pieces_until(entry.at)
             self._after += 1
             events.append(Event(self._after, entry.kind, entry.at, entry.data))

@@ -119,7 +119,8 @@ class JobStore:
             reason = f"{type(error).__name__}: {error}".encode(errors="replace")
             notice = failure_notice(claim.key, error)
             failure = (base64.b64encode(zlib.compress(reason)), notice.key, notice.encoded)
-        keep = int(not is_bulk(claim.queue))
+        # RQ lists a finished job for some minutes, which is not worth a copy of a long prompt.
+        keep = int(not is_bulk(claim.queue) and len(claim.data) < 8192)
         given = (claim.job_id, claim.owner, outcome, keep, worker_key(worker), timestamp())
         self._connection.start("settle", *given, *failure)
 

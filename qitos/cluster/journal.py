@@ -55,7 +55,7 @@ class RedisJournal(Journal):
 
     def _append(self, entry: Entry) -> Pending:
         counted = _increments(usage) if (usage := entry.usage) else []
-        given = (entry.key, entry.encoded, _OPEN_QUESTIONS.get(type(entry.event), 0), *counted)
+        given = (entry.key, entry.stored, _OPEN_QUESTIONS.get(type(entry.event), 0), *counted)
         return self._connection.start("append", *self._writer, *given)
 
     def spent(self) -> Usage:

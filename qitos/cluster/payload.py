@@ -102,7 +102,7 @@ def read_job(payload: dict[str, Any], local: LocalSetup) -> ReceivedJob:
             role: [found for one in served if (found := _model(one, local))]
             for role, served in described["roles"].items()
         }
-        fields = {name: payload[name] for name in Ticket.__dataclass_fields__}
+        fields = {name: payload[name] for name in Ticket.__dataclass_fields__ if name in payload}
         fields["models"] = Router(_model(described["default"], local), roles)
         budget = RuntimeBudget(**payload["budget"])
         return ReceivedJob(

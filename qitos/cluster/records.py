@@ -72,6 +72,8 @@ class RunRecord(_Stored):
     error: dict[str, Any] | None = None
     usage: Usage = Usage()
     state: Any = None
+    shared_state: dict[str, Any] | None = Field(default=None, exclude=True)
+    """A long state is stored as this, which refers to the journal. `Found` fills `state` in."""
     files: str = ""
     seconds: float = 0
 
@@ -93,10 +95,18 @@ class RunRecord(_Stored):
 
     def reopened(self, status: Status) -> "RunRecord":
         """Without the outcome of its last attempt."""
-        return self.changed(answer=None, stop_reason=None, error=None, status=status)
+        outcome = dict.fromkeys(["answer", "stop_reason", "error", "state", "shared_state"])
+        return self.changed(**outcome, status=status)
 
     def encode(self) -> str:
         return jsontext.dumps(self.model_dump())
+
+    def stored(self) -> str:
+        """As Redis and history hold it."""
+        if not self.shared_state:
+            return self.encode()
+        fields = self.model_dump(exclude={"state"})
+        return jsontext.dumps(fields | {"shared_state": self.shared_state})
 
     @staticmethod
     def decode(encoded: str | bytes) -> "RunRecord":

@@ -42,7 +42,7 @@ def _record(fields: list[Any]) -> RunRecord | None:
 
 
 def _creation(record: RunRecord) -> tuple[Any, ...]:
-    return record.run_id, record.nonce, record.encode(), int(not record.spec.bulk)
+    return record.run_id, record.nonce, record.stored(), int(not record.spec.bulk)
 
 
 class RunStore:
@@ -139,7 +139,7 @@ class RunStore:
     def finish(self, record: RunRecord, fence: str) -> bool:
         """Store the outcome for the run's retention. False if this driver had lost the run."""
         retention = round(record.spec.retention * 1000)
-        given = (record.run_id, fence, record.status, record.encode(), retention)
+        given = (record.run_id, fence, record.status, record.stored(), retention)
         return bool(self._connection.run("finish", *given))
 
     def discard(self, record: RunRecord, fence: str) -> None:

@@ -63,14 +63,14 @@ def _with_pieces(database: Any) -> Any:
 
 
 # 2: `spec.options`. 3: more settings of models, and the kinds of tokens in any usage.
-# 4: its files are shared between runs, and its calls share their messages.
+# 4: its files are shared between runs, and its messages and state refer to its journal.
 RUN_RECORD = Format(_unchanged, _unchanged, _unchanged)
 JOB = Format(
     lambda job: {"review": [], "options": {}, "inputs": "", "standing": {}} | job,
     _with_text_tools,
     _with_old_limits,
 )
-JOURNAL = Format()
+JOURNAL = Format(_unchanged)  # 2: a call's messages refer to earlier entries
 WORKSPACE = Format(_unchanged, _unchanged)  # 2: symbolic links. 3: changes to a `base`.
 # An upgrade takes and returns the SQLite connection, within a transaction.
 HISTORY = Format(_with_pieces)

@@ -51,11 +51,20 @@ class Result(JournalEvent):
     process: str = ""
 
 
+class Shared(TypedDict):
+    """A call's messages, as what they add to earlier entries. `sharing.py` writes and reads it."""
+
+    base: str
+    results: list[str]
+    parts: list[list[int] | None]
+    new: str
+
+
 class Call(Result, kind="call"):
     role: str
     model: str | None
     request_id: str
-    messages: list[Any]
+    messages: list[Any] | Shared
     text: str
     truncated: bool
     tool_calls: Any
@@ -88,6 +97,8 @@ class JobDone(Result, kind="job"):
     label: str
     files: str
     value: Any
+    first_call: str = ""
+    """Its key. The next job's prompt is likely to repeat that call's."""
 
 
 class Failed(JournalEvent, kind="failure"):

@@ -19,9 +19,8 @@ class _Collector:
         self.scope = scope
         self.tickets = list({ticket.key: ticket for ticket in tickets}.values())  # Reused jobs.
         journal = scope.session.journal
-        self.outcomes: dict[str, Outcome] = {
-            ticket.key: entry.event for ticket in tickets if (entry := journal.get(ticket.key))
-        }
+        self.entries = {one.key: entry for one in tickets if (entry := journal.get(one.key))}
+        self.outcomes: dict[str, Outcome] = {key: one.event for key, one in self.entries.items()}
 
     def succeeded(self) -> int:
         return sum(isinstance(one, events.JobDone) for one in self.outcomes.values())
@@ -49,6 +48,7 @@ class _Collector:
                 if (item := arrived.get()) is None:
                     session.cancel.check()
                 elif isinstance(item[1], Entry):
+                    self.entries.setdefault(item[0].key, item[1])
                     self.outcomes.setdefault(item[0].key, item[1].event)
                 elif isinstance(item[1], QitosError):
                     self.outcomes.setdefault(item[0].key, item[1])
@@ -110,4 +110,5 @@ def gather_results(
         for key, outcome in collector.outcomes.items():
             if isinstance(outcome, QitosError):
                 scope.defer_failure(key, outcome)
+    scope.sharing.saw(*collector.entries.values())
     return [collector.result(ticket) for ticket in tickets]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import threading
 import time
 from abc import abstractmethod
@@ -12,7 +13,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from qitos.core import formats, jsontext, limits
+from qitos.core import formats, jsontext, limits, packing
 from qitos.core.messages import Image
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
@@ -21,8 +22,17 @@ from qitos.engine.blobs import Blobs, BlobSource, SpooledBlobs, WholeBlobs, dige
 _MOST_NAMED = 32
 _SCALARS = {str, float, bool, type(None)}
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
-# An entry of version 1 carries no version, so drivers of qitos 0.1 can read what workers write.
-_VERSION = {"version": formats.JOURNAL.version} if formats.JOURNAL.version > 1 else {}
+_USUAL = (
+    b'#step-","kind":"step","at":1,"data":{"step":1,"mode":"act","verdict":null,"calls":1}}'
+    b'"verdict":{"action":"continue","score":null,"reason":""},"calls":'
+    b'","kind":"tool","at":1,"data":{"name":"","call":"","value":"","files":"","started":1'
+    b'","kind":"call","at":1,"data":{"role":"","model":"","request_id":"","messages":{"base":"'
+    b'","results":["],"parts":[[0,],null,null],"new":"KLUv/"},"text":"","truncated":false,'
+    b'"tool_calls":[{"id":"call_","name":"","arguments":"{\\""}"}],"usage":{"calls":1,'
+    b'"input_tokens":0,"output_tokens":0,"cost":null,"estimated":false,"cached_tokens":0,'
+    b'"cache_write_tokens":0,"reasoning_tokens":0},"started":1,"process":""},"version":2}{"key":"'
+)
+"""Entries are packed with this, so it must never change."""
 
 
 def jsonable(value: Any, blobs: Blobs | None = None) -> Any:
@@ -71,6 +81,8 @@ class Entry:
     kind: str
     data: dict[str, Any]
     at: float = field(default_factory=time.time)
+    pack_from: float = field(default=math.inf, compare=False, repr=False)
+    """It is stored compressed if it has this many characters."""
 
     @staticmethod
     def of(key: str, event: events.JournalEvent) -> "Entry":
@@ -99,21 +111,42 @@ class Entry:
         return None
 
     @property
+    def shares_messages(self) -> bool:
+        return isinstance(call := self.event, events.Call) and isinstance(call.messages, dict)
+
+    @property
     def encoded(self) -> str:
+        """As JSON."""
         kept = vars(self)
         if "_encoded" not in kept:
             fields = {"key": self.key, "kind": self.kind, "at": self.at, "data": self.data}
-            kept["_encoded"] = jsontext.dumps(fields | _VERSION)
+            # Any other entry is of version 1 and says no version, so qitos 0.1 can read it.
+            version = {"version": formats.JOURNAL.version} if self.shares_messages else {}
+            kept["_encoded"] = jsontext.dumps(fields | version)
         return str(kept["_encoded"])
 
+    @property
+    def stored(self) -> str | bytes:
+        """As Redis and history hold it."""
+        kept = vars(self)
+        if "_stored" not in kept:
+            text = self.encoded
+            packs = len(text) >= self.pack_from
+            kept["_stored"] = packing.pack(text.encode(), _USUAL) if packs else text
+        stored: str | bytes = kept["_stored"]
+        return stored
+
     @staticmethod
-    def decode(encoded: str | bytes) -> "Entry":
-        text = encoded if isinstance(encoded, str) else encoded.decode()
-        stored = jsontext.loads(text)
-        version = stored.pop("version", 1)
-        entry = Entry(**formats.JOURNAL.upgrade(stored, version, "A journal entry"))
-        if version == formats.JOURNAL.version:
-            vars(entry)["_encoded"] = text
+    def decode(stored: str | bytes) -> "Entry":
+        """From either form."""
+        if isinstance(stored, bytes) and stored.startswith(packing.MAGIC):
+            text = packing.unpack(stored, _USUAL).decode()
+        else:
+            text = stored = stored if isinstance(stored, str) else stored.decode()
+        fields = jsontext.loads(text)
+        fields = formats.JOURNAL.upgrade(fields, fields.pop("version", 1), "A journal entry")
+        entry = Entry(**fields, pack_from=math.inf if stored is text else 0)
+        vars(entry).update(_encoded=text, _stored=stored)
         return entry
 
 

@@ -247,8 +247,8 @@ class Runtime(Scope):
             key = self.key_for(path, f"job {job.label}", given)
         if job.reusable:
             self._reusable[given] = key
-        inside = below(self.standing, path)
-        return Ticket(key, kind, args, kwargs, job.label, job.lane, files, self.models, inside)
+        before = below(self.standing, path), self.sharing.for_a_job([args, kwargs])
+        return Ticket(key, kind, args, kwargs, job.label, job.lane, files, self.models, *before)
 
     def share(self, code: Any) -> str:
         """The name under which a job can `resolve` this tool, agent or function."""
@@ -265,6 +265,7 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
         raise JobRefused(f"{ticket.kind!r} is not a kind of job. Mark it with @qitos.job.")
     files = Workspace(session.journal, ticket.files)
     inner = Runtime(session, ticket.models, files, keys.path_of(ticket.key), ticket.standing)
+    inner.sharing.given = ticket.earlier
     started = time.time()
     try:
         data = inner.performing(
@@ -280,7 +281,9 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
             traceback=traceback.format_exc(),
         ) from error
     done = events.JobDone(**data, label=ticket.label, started=started, process=session.process)
-    return session.journal.put(Entry.of(ticket.key, done))
+    if session.compact and inner.sharing.first_call:
+        done.first_call = inner.sharing.first_call
+    return inner.put_result(ticket.key, done)
 
 
 class _Threads:

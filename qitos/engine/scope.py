@@ -9,6 +9,7 @@ from qitos.engine import events, keys
 from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.review import AwaitingPerson, Question, Topic, Verdict
 from qitos.engine.session import Session
+from qitos.engine.sharing import Writer
 from qitos.engine.standing import Standing
 
 ResultT = TypeVar("ResultT", bound=events.Result)
@@ -29,6 +30,7 @@ class Scope:
         self.path = path
         self.calls = 0
         self.standing = standing or {}
+        self.sharing = Writer(session.journal.get)
         self._unconfirmed: list[Entry] = []
 
     def next_path(self) -> str:
@@ -83,10 +85,22 @@ class Scope:
                 raise
             else:
                 result.started, result.process = started, self.session.process
-                entry = self.session.journal.put(Entry.of(key, result))
+                entry = self.put_result(key, result)
         if isinstance(event := entry.event, events.Failed):
             raise QitosError.from_json(event.error)
+        self.sharing.saw(entry)
         return cast(ResultT, event), replayed
+
+    def put_result(self, key: str, result: events.Result) -> Entry:
+        """Returns whichever is stored under the key."""
+        entry, put = self._entry(key, result.kind, vars(result)), self.session.journal.put
+        return self.sharing.put(entry, put) if self.session.compact else put(entry)
+
+    def _entry(self, key: str, kind: str, data: dict[str, Any]) -> Entry:
+        if not self.session.compact:
+            return Entry(key, kind, data)
+        # A conversation has many small entries. A job of one short call only needs to be quick.
+        return Entry(key, kind, data, pack_from=0 if self.sharing.conversing else 1024)
 
     def look_again(self, key: str) -> None:
         """Check the journal again just before sending, and end `once` early if the result is there.
@@ -132,7 +146,7 @@ class Scope:
         plain = jsonable(data)
         # A replay arrives at the same key, so it does not repeat the event.
         key = keys.for_event(self.path, kind, fingerprint([self.calls, plain]))
-        self.session.journal.note(Entry(key, kind, plain))
+        self.session.journal.note(self._entry(key, kind, plain))
 
     def warn_once(self, warning: events.Warned) -> None:
         """Once in the whole run, however many of its calls and jobs give this warning."""

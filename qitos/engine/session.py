@@ -14,6 +14,7 @@ from qitos.engine.jobs import Lane
 from qitos.engine.journal import Entry, Journal
 from qitos.engine.review import Topic
 from qitos.engine.routing import Router
+from qitos.engine.sharing import Earlier
 from qitos.engine.standing import Standing
 from qitos.engine.streaming import Publish
 
@@ -31,6 +32,7 @@ class Ticket:
     files: str
     models: Router
     standing: Standing = field(default_factory=dict)
+    earlier: Earlier | None = None
 
 
 Deliver = Callable[[Ticket, Entry | BaseException], None]
@@ -71,6 +73,8 @@ class Session:
     """Present if the run's readers want replies as they are written."""
     counts_token_kinds: bool = True
     """False in a job from an older driver, which would fail on a usage that has them."""
+    compact: bool = False
+    """Whether entries share messages and are packed. Not in memory, nor for an older driver."""
 
     def check_budget(self) -> None:
         self.cancel.check()

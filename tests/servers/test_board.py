@@ -17,6 +17,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import pytest
 from aiohttp import web
 
+from apps.reading import Reader
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
 from qitos.cluster.records import RunRecord, RunSpec
@@ -28,6 +29,7 @@ from qitos.servers.board import run_view
 from qitos.servers.board.guard import Guard
 from qitos.servers.board.server import board_app
 from qitos.service.runs import Service
+from qitos.testing import FakeCluster, ScriptedModel
 from qitos_orchestrator.history import HistoryStore, default_home
 from support.cli import invoke
 from support.processes import QITOS, RedisServer, eventually
@@ -241,6 +243,18 @@ def test_an_export_holds_the_runs_own_files_first(board, monkeypatch):
         "made": True,
     }
     assert board.request("/api/runs/r/export").body.decode() == html
+
+
+def test_each_call_of_a_conversation_opens_with_its_whole_prompt():
+    replies = [f"Action: page(number={number}, size=900)" for number in range(4)]
+    model = ScriptedModel({"*": [*replies, "Final Answer: read"]})
+    with FakeCluster(apps=["apps.reading"]) as fake, serving(fake) as live:
+        Reader(model).run("Read.", cluster=fake, run_id="r")
+        calls = [one["key"] for one in live.api("runs/r")["entries"] if one["kind"] == "call"]
+        shown = [live.api("runs/r/entry", key=key)["data"]["messages"] for key in calls]
+        assert shown == [request.messages for request in model.requests]
+        page = live.request("/api/runs/r/export").body.decode()
+        assert all(json.dumps(messages).replace("<", "\\u003c") in page for messages in shown)
 
 
 def test_on_a_terminal_an_export_goes_to_a_file(tmp_path):

@@ -54,6 +54,7 @@ class Executor:
             inputs=job.inputs,
             publish=pieces.publish if job.options.stream else None,
             counts_token_kinds=payload["version"] >= 3,
+            compact=payload["version"] >= 4,
         )
         if orphaned or not job.bulk:  # An evaluation does not show each job's start.
             key = keys.for_event(path, events.JobStarted.kind, f"{self._name}-{orphaned}")

@@ -100,7 +100,8 @@ def export_html(found: Found) -> str:
         if row["size"] is not None and row["size"] <= room:
             row["content"] = base64.b64encode(files.read(row["path"])).decode()
             room -= row["size"]
-    calls = {one.key: whole(one) for one in found.entries() if isinstance(one.event, events.Call)}
+    entries = found.whole(found.entries())
+    calls = {one.key: whole(one) for one in entries if isinstance(one.event, events.Call)}
     return page(
         {"version": formats.EXPORT.version, "run": progress(found), "calls": calls, "files": rows}
     )

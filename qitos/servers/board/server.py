@@ -79,8 +79,9 @@ class _Views:
         return web.json_response({})
 
     def entry(self, request: web.Request) -> dict[str, Any]:
-        if entry := self._find(request)[0].entry(request.query.get("key", "")):
-            return run_view.whole(entry)
+        found = self._find(request)[0]
+        if entry := found.entry(request.query.get("key", "")):
+            return run_view.whole(next(found.whole([entry])))
         raise UnknownRun("This run has no such entry.")
 
     def files(self, request: web.Request) -> dict[str, Any]:
