@@ -6,9 +6,11 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+import time
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -90,35 +92,60 @@ def create_files(targets: Mapping[Path, File], blobs: BlobSource) -> None:
 
 @dataclass
 class Scan:
-    """What is below a folder, by relative path."""
+    """What was found below a folder, by relative path."""
 
     files: dict[str, os.stat_result] = field(default_factory=dict)
     """With the links."""
     folders: dict[str, os.stat_result] = field(default_factory=dict)
     others: list[str] = field(default_factory=list)
     """What enters no workspace: devices, sockets and `CACHE_FOLDERS`."""
+    listed: set[str] = field(default_factory=set)
+    """The folders that were looked into."""
+    with_known: set[str] = field(default_factory=set)
+    """Those of them in which something was passed over."""
+
+    @property
+    def new(self) -> Iterator[str]:
+        return chain(self.files, self.folders, self.others)
 
 
-def scan(folder: Path, most_files: float = float("inf")) -> Scan:
-    """It stops soon after `most_files`, and unlocks folders that code has locked us out of."""
-    found, pending = Scan(), [("", folder.lstat())]
-    files = found.files
-    while pending and len(files) <= most_files:
-        name, status = pending.pop()
-        path, prefix = f"{folder}/{name}", name and f"{name}/"
-        if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
-            os.chmod(path, stat.S_IRWXU)
+def scan(
+    folder: Path,
+    most_files: float = float("inf"),
+    starts: Collection[str] = ("",),
+    known: Container[str] = (),
+) -> Scan:
+    """All below the folders `starts`, but not the `known`. It stops soon after `most_files`."""
+    found, pending = Scan(), sorted(starts, reverse=True)
+    while pending and len(found.files) <= most_files:
+        found.listed.add(name := pending.pop())
+        path = f"{folder}/{name}"
+        if os.lstat(path).st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(path, stat.S_IRWXU)  # Code may have locked us out of its own files.
         for entry in os.scandir(path):
+            if (inner := f"{name}/{entry.name}" if name else entry.name) in known:
+                found.with_known.add(name)
+                continue
             status = entry.stat(follow_symlinks=False)
             kind = stat.S_IFMT(status.st_mode)
             if kind in (stat.S_IFREG, stat.S_IFLNK):
-                files[prefix + entry.name] = status
+                found.files[inner] = status
             elif kind == stat.S_IFDIR and entry.name not in CACHE_FOLDERS:
-                found.folders[prefix + entry.name] = status
-                pending.append((prefix + entry.name, status))
+                found.folders[inner] = status
+                pending.append(inner)
             else:
-                found.others.append(prefix + entry.name)
+                found.others.append(inner)
     return found
+
+
+def await_next_tick(last_written: Path) -> None:
+    """A file system's clock is coarse, and a change within the same tick would go unseen."""
+    written = last_written.stat().st_ctime_ns
+    while True:
+        os.utime(last_written)
+        if last_written.stat().st_ctime_ns != written:
+            return
+        time.sleep(0.001)
 
 
 def remove(path: Path) -> None:

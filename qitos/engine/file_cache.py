@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from qitos.core.cancel import CancelToken, one_at_a_time
@@ -23,6 +24,14 @@ BLOCK_BYTES = 4096
 _MOST_IDLE = 32
 _TRIMMED_TO = 0.8
 _FETCHED_AT_ONCE = 1000
+
+
+@dataclass
+class Taken:
+    path: Path
+    """The same at each use."""
+    size: int | None = None
+    """Set it to have the folder kept."""
 
 
 class FileCache(Blobs):
@@ -101,33 +110,35 @@ class FileCache(Blobs):
         return Path(f"{self._path(name)}.note")
 
     @contextmanager
-    def folder(self, key: str) -> Iterator[Path]:
+    def folder(self, key: str) -> Iterator[Taken]:
         """A folder for the caller alone: one that was kept under `key`, or else an empty one.
 
-        It is deleted afterwards unless `keep` was called. If this process dies it is never reused,
-        since the code that ran in it may still be writing.
+        If this process dies it is never reused, since code that ran in it may still be writing.
         """
-        taken = self._busy / secrets.token_hex(8)
-        for idle in sorted(self._idle.glob(f"{key}.*"), reverse=True):
+        for idle in sorted(self._idle.glob(f"{key}.*.*.*"), reverse=True):
             with suppress(OSError):  # Another process was quicker.
                 os.utime(idle)
-                idle.rename(taken)
+                taken = Taken(idle.rename(self._busy / idle.name.split(".")[2]))
                 break
         else:
             self._remove_abandoned()
-            taken.mkdir()
-        held = os.open(taken, os.O_RDONLY)
+            (taken := Taken(self._busy / secrets.token_hex(8))).path.mkdir()
+        held = os.open(taken.path, os.O_RDONLY)
         try:
             fcntl.flock(held, fcntl.LOCK_SH)
             yield taken
         finally:
-            remove(taken)
+            with suppress(OSError):  # The cache was deleted meanwhile.
+                self._put_back(taken, key)
             os.close(held)
             self._trim()
 
-    def keep(self, folder: Path, key: str, size: int) -> None:
-        os.utime(folder)
-        folder.rename(self._idle / f"{key}.{time.time_ns()}-{folder.name}.{size}")
+    def _put_back(self, taken: Taken, key: str) -> None:
+        if taken.size is None:
+            remove(taken.path)
+        else:
+            os.utime(taken.path)
+            taken.path.rename(self._idle / f"{key}.{time.time_ns()}.{taken.path.name}.{taken.size}")
 
     def _remove_abandoned(self) -> None:
         for folder in self._busy.iterdir():

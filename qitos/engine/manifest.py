@@ -5,6 +5,7 @@ import posixpath
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from qitos.core import formats, jsontext
@@ -37,16 +38,28 @@ class Manifest:
         """Files, links and empty folders."""
         self.base = base
         """Present if it is stored as the changes to that one, which is stored whole."""
+        # Not `cached_property`s, whose one lock all threads would queue for on Python 3.11.
         self._entries: Mapping[str, File] | None = None
+        self._folders: frozenset[str] | None = None
 
     @property
     def entries(self) -> Mapping[str, File]:
         """The files and links, in order."""
-        # Not a `cached_property`, whose one lock all threads would queue for on Python 3.11.
         if self._entries is None:
             listed = self.listed
             self._entries = {path: listed[path] for path in sorted(listed) if listed[path].digest}
         return self._entries
+
+    @property
+    def folders(self) -> frozenset[str]:
+        if self._folders is None:
+            empty = self.listed.keys() - self.entries.keys()
+            self._folders = frozenset(parents(self.listed) | empty)
+        return self._folders
+
+    @property
+    def size(self) -> int:
+        return sum(map(itemgetter(1), self.listed.values()))
 
     def differences(self, listed: Mapping[str, File]) -> set[str]:
         return {path for path, _ in self.listed.items() ^ listed.items()}
@@ -125,7 +138,3 @@ def parents(paths: Iterable[str]) -> set[str]:
     while paths := {path.rpartition("/")[0] for path in paths} - found - {""}:
         found |= paths
     return found
-
-
-def folders_of(listed: Mapping[str, File]) -> set[str]:
-    return parents(listed) | {path for path, file in listed.items() if not file.digest}

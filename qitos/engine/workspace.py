@@ -19,7 +19,6 @@ from qitos.engine.manifest import (
     File,
     Manifest,
     checked,
-    folders_of,
     inside,
     parents,
     read_manifest,
@@ -137,13 +136,14 @@ class Workspace:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the files under `folder`. Nothing there is overwritten."""
         # All folders come first, so that no link can take the place of one and be written through.
-        for path in ["", *folders_of(self._listed)] if self._listed else ():
+        for path in ["", *self.manifest.folders] if self._listed else ():
             Path(folder, path).mkdir(parents=True, exist_ok=True)
         create_files({Path(folder, path): one for path, one in self.entries().items()}, self.blobs)
 
     def changed_since(self, base: "Workspace") -> list[str]:
         """The files and links that were added, changed or deleted."""
-        return sorted({path for path, _ in self.entries().items() ^ base.entries().items()})
+        differing = self._listed.items() ^ base._listed.items()
+        return sorted({path for path, file in differing if file.digest})
 
     def meant_changes(self, base: "Workspace") -> list[str]:
         """`changed_since`, less new files that are litter, private, or ignored by a .gitignore."""
@@ -198,12 +198,12 @@ class Workspace:
         return self._snapshot(listed, originals)
 
     def _snapshot(self, listed: dict[str, File], originals: Originals) -> "Workspace":
-        for parent in parents(listed) & listed.keys():
-            if listed.pop(parent) != EMPTY_FOLDER:
-                raise ToolError(f"{parent!r} cannot be both a file and a folder.")
         before = self.manifest
         if listed == before.listed:
             return self
+        for parent in parents(listed) & listed.keys():
+            if listed.pop(parent) != EMPTY_FOLDER:
+                raise ToolError(f"{parent!r} cannot be both a file and a folder.")
         manifest, blob = before.followed_by(listed, self.blobs.for_older_release)
         originals.sources[manifest.digest] = blob
         stored = {file.digest for file in before.listed.values()}

@@ -9,6 +9,7 @@ from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit.sandbox import Environment, Language, Sandbox, open_sandbox, repository
 from qitos.kit.sandbox.output import with_note
+from qitos.kit.sandbox.overlays import Keeping
 from qitos.kit.sandbox.runner import ProcessSandbox
 
 _UNDONE = (
@@ -42,14 +43,16 @@ def _run(language: Language, code: str, seconds: float, advice: str) -> dict[str
     sandbox, before = current_sandbox(), current.files
     cache = FileCache(current.host.file_cache)
     with ExitStack() as slot:
-        if isinstance(sandbox, ProcessSandbox):  # Or each job that waits would need a checkout.
+        if is_ours := isinstance(sandbox, ProcessSandbox):
+            # First, or each job that waits for a slot would need a checkout meanwhile.
             slot.enter_context(sandbox.slots.hold(current.cancel))
         with (
             repository.spare(_starting_files(), cache, current.cancel) as git,
             current.checkout() as folder,
             repository.lent(git, folder) as loan,
         ):
-            done = sandbox.run(language, code, folder, current.cancel, seconds)
+            ours = {"keeping": Keeping.of(before, folder)} if is_ours else {}
+            done = sandbox.run(language, code, folder, current.cancel, seconds, **ours)
             slot.close()
     output = with_note(done.output, advice) if done.timed_out and advice else done.output
     if loan.holds_work:

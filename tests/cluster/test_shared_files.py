@@ -7,7 +7,6 @@ from contextlib import closing
 
 import pytest
 
-from qitos import Client
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
 from qitos.cluster.local import LocalSetup
@@ -133,25 +132,23 @@ def test_a_damaged_cache_is_fetched_again(server, start, qitos, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_slow_link_costs_no_lease_and_cancel_frees_the_worker(server, start, tmp_path):
+def test_a_slow_link_costs_no_lease_and_cancel_frees_the_worker(server, stores, start, tmp_path):
     port = free_port()
     proxy = [sys.executable, "-m", "benchmarks.proxy"]
     start(port, server.port, 0.001, 8_000_000, program=proxy, cwd=ROOT)
     far, app = f"redis://127.0.0.1:{port}/0", ("--app", "apps.fanning")
-    start("orchestrator", "--redis", server.url, *app)
-    eventually(lambda: server.client.scard("rq:workers:qitos.runs"))
     start("worker", "--redis", far, "--concurrency", 1, *app)
     eventually(lambda: server.client.scard("rq:workers:qitos.code"))
-    with ScriptedEndpoint({"sum": "done"}) as endpoint, Client(server.url) as client:
+    with ScriptedEndpoint({"sum": "done"}) as endpoint:
 
         def writing(megabytes):
-            task = f"sh:head -c {megabytes}000000 /dev/urandom > big"
-            return client.submit(task, agent="apps.fanning:Fan", model="m", base_url=endpoint.url)
+            run = ("orchestrate", "--redis", server.url, "--run-id", megabytes, "--out", megabytes)
+            run += ("--agent", "apps.fanning:Fan", "--model", "m", "--base-url", endpoint.url)
+            return start(*run, "--task", f"sh:head -c {megabytes}000000 /dev/urandom > big")
 
-        endless = writing(200)  # 200 s on this link.
+        writing(200)  # 200 s on this link.
         eventually(lambda: stored_bytes(server) > MIB)
-        endless.cancel()
-        longer_than_a_lease = writing(12)
-        assert longer_than_a_lease.result(timeout=60).status == "completed"
-        assert len(longer_than_a_lease.files()["big"]) == 12_000_000
-        assert "recovered" not in {event.kind for event in longer_than_a_lease.events()}
+        assert stores.runs.cancel("200")
+        assert writing(12).wait().stdout == "done\n"  # It takes longer than a lease lasts.
+    assert (tmp_path / "12/big").stat().st_size == 12_000_000
+    assert "recovered" not in {entry.kind for entry in stores.runs.journal("12").entries()}

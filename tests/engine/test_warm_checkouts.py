@@ -4,9 +4,12 @@ import os
 import shutil
 import stat
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from qitos import HostSettings
 from qitos.core.errors import UsageError
@@ -180,12 +183,12 @@ def test_without_a_writable_home_the_cache_is_temporary(tmp_path, monkeypatch):
 
 def test_a_file_that_changes_before_it_is_stored_is_refused(tmp_path):
     (tmp_path / "a").write_text("1")
-    given, store = gather([tmp_path / "a"]), SpooledBlobs()
+    files, store = gather([tmp_path / "a"]), SpooledBlobs()
     (tmp_path / "a").write_text("2")
     with pytest.raises(UsageError, match="changed while it was read"):
-        given.copied_to(store)
+        files.copied_to(store)
     (tmp_path / "a").write_text("1")
-    assert given.copied_to(store).read("a") == b"1"
+    assert files.copied_to(store).read("a") == b"1"
 
 
 @pytest.mark.parametrize("size", [0, 256 * 1024 - 1, 256 * 1024, 512 * 1024, 2 * MIB + 1])
@@ -193,3 +196,41 @@ def test_a_file_of_any_number_of_pieces_is_whole(tmp_path, size):
     content = os.urandom(size)
     Workspace().with_files({"a": content, "copy": content}).save(tmp_path / "out")
     assert [one.read_bytes() for one in Path(tmp_path / "out").iterdir()] == [content] * 2
+
+
+NAMES = st.sampled_from(["a", "b", "top", "a/x", "a/y", "b/x", "a/c", "a/c/d", "b/c", "new"])
+COMMANDS = st.sampled_from(
+    [
+        *("echo $RANDOM >> {0}", "rm -rf {0}", "mv {0} {1}", "mkdir -p {0}", "ln -s {1} {0}"),
+        *("cp -r {0} {1}", "chmod +x {0}", "ln {0} {1}", "mkdir {0}/__pycache__", ": > {0}"),
+    ]
+)
+SCRIPTS = st.lists(st.builds(str.format, COMMANDS, NAMES, NAMES), max_size=5).map("; ".join)
+
+
+@given(st.lists(st.tuples(SCRIPTS, st.integers(0, 4)), max_size=5))
+@settings(max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
+def test_whatever_code_does_the_snapshot_and_the_next_checkout_are_true(steps):
+    def listing(folder):
+        found = (one for one in folder.rglob("*") if "__pycache__" not in one.parts)
+        return {
+            one.relative_to(folder): one.readlink()
+            if one.is_symlink()
+            else one.is_dir() or (one.read_bytes(), os.access(one, os.X_OK))
+            for one in found
+        }
+
+    with inline_runtime(files=FILES) as root:
+        with root.checkout() as folder:
+            states = [(root.files, listing(folder))]
+        for script, back in steps:
+            root.files, expected = states[-1 - back % len(states)]
+            with root.checkout() as folder:
+                assert listing(folder) == expected
+                subprocess.run(["bash", "-c", script], cwd=folder, capture_output=True)
+                left = listing(folder)
+            states.append((root.files, left))
+        for files, expected in states:
+            with tempfile.TemporaryDirectory() as name:
+                files.save(name)
+                assert listing(Path(name)) == expected

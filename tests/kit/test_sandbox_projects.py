@@ -148,3 +148,15 @@ def test_a_models_timeout_is_capped_and_the_checks_is_not():
         assert "takes a larger `timeout`, up to 0.2" in shell("sleep 60")
         assert "limit of 0.2 s reached.]\n[The timeout of 100 s was" in shell("sleep 60", 100)
         assert run.run(run_check("sleep 0.5", ""))["score"] == 1
+
+
+def test_the_overlay_follows_the_projects_and_survives_what_code_does_to_it():
+    project = {"p/pyproject.toml": "[project]\nname = 'p'", "p/src/first.py": "", "p/x": ""}
+    with inline_runtime(files=project):
+        for command in (
+            "python -c 'import first' && rm -r $TMPDIR/env/lib",
+            "python -c 'import first' && ! python -c 'import second'",
+            "mkdir -p q/src; touch q/setup.py q/src/second.py",
+            "python -c 'import first, second'",
+        ):
+            assert run_in_sandbox("sh", command)["returncode"] == 0, command

@@ -1,30 +1,38 @@
-"""Links a set-up command's build products into the workspace while one program runs."""
+"""Links build products into the workspace while one program runs."""
 
 import os
-from contextlib import suppress
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from qitos.kit.sandbox.guest.start import lend
+
+@contextmanager
+def lending(sources: Sequence[Path], folder: Path, ignore_file: Path) -> Iterator[None]:
+    """Link each file in `sources` into `folder`, unseen by git, unless it has that path."""
+    links = {}
+    try:
+        for source in sources:
+            for target, place in _lacking(source, folder):
+                place.symlink_to(target)
+                links[place] = target
+        names = (re.sub(r"([*?[\\])", r"\\\1", str(one.relative_to(folder))) for one in links)
+        ignore_file.write_bytes(os.fsencode("".join(f"/{name}\n" for name in names)))
+        yield
+    finally:
+        for place, target in links.items():
+            with suppress(OSError):  # The code may have put a file of its own there.
+                if place.readlink() == target:
+                    place.unlink()
 
 
-def lend_made(made: Path, folder: Path, scratch: Path) -> None:
-    """Link each file in `made` into the workspace, unless the workspace has that path."""
-    for parent, folders, names in os.walk(made):
-        here = folder / Path(parent).relative_to(made)
+def _lacking(source: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
+    for parent, folders, names in os.walk(source):
+        here = folder / Path(parent).relative_to(source)
         shared = [n for n in folders if (here / n).is_dir() and not (here / n).is_symlink()]
         for name in {*folders, *names}.difference(shared):
-            lend(Path(parent, name), here / name, folder, scratch)
+            # A module compiled from a .py file would be imported in place of that file's edits.
+            stale = name.endswith(".so") and (here / f"{name.split('.')[0]}.py").exists()
+            if not (stale or os.path.lexists(here / name)):
+                yield Path(parent, name), here / name
         folders[:] = shared
-
-
-def take_back(folder: Path, *sources: Path) -> None:
-    """Remove the links into `sources`."""
-    prefixes = tuple(f"{source}/" for source in sources)
-    pending = [str(folder)]
-    while pending:
-        with suppress(OSError):
-            for entry in os.scandir(pending.pop()):
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(entry.path)
-                elif entry.is_symlink() and os.readlink(entry).startswith(prefixes):
-                    os.unlink(entry)

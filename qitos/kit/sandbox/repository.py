@@ -40,7 +40,7 @@ class Loan:
 
 
 def available(start: Workspace) -> bool:
-    fits = start.digest and sum(file.size for file in start.entries().values()) <= MOST_BYTES
+    fits = start.digest and start.manifest.size <= MOST_BYTES
     return bool(fits and shutil.which("git"))
 
 

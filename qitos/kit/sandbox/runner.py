@@ -4,8 +4,9 @@ import json
 import shutil
 import signal
 import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from qitos.core.cancel import CancelToken
@@ -13,10 +14,12 @@ from qitos.core.errors import UsageError
 from qitos.core.host import SandboxSettings
 from qitos.core.limits import MIB
 from qitos.engine.active import active_options
+from qitos.kit.sandbox import overlays
 from qitos.kit.sandbox.backends import Backend, outermost
 from qitos.kit.sandbox.interpreter import GUEST, Programs, description
-from qitos.kit.sandbox.lending import lend_made, take_back
+from qitos.kit.sandbox.lending import lending
 from qitos.kit.sandbox.output import cut, with_note
+from qitos.kit.sandbox.overlays import Keeping
 from qitos.kit.sandbox.protocol import Execution, Language
 from qitos.kit.sandbox.scratch import furnish, variables
 from qitos.kit.sandbox.slots import Slots
@@ -29,8 +32,12 @@ SETUP_FILE_BYTES = 16 * 1024 * MIB
 # The underscore keeps the script from shadowing a module in the working folder.
 _SCRIPT_NAMES = {"python": "_code.py", "sh": "_code.sh"}
 _CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV)
-_START = "import sys; sys.path.append(sys.argv[1]); from _guest.start import main; main()"
-_PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+_BUILD = (
+    *("-I", "-B", "-X", "utf8", "-c"),
+    "import sys; sys.path.append(sys.argv[1]); from _guest.prepare import Path, main; "
+    "main(Path(sys.argv[2]))",
+)
+_BUILD_SECONDS = 60
 _RESOLVER_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf")
 
 
@@ -79,9 +86,10 @@ class ProcessSandbox:
         folder: Path,
         cancel: CancelToken,
         timeout: float | None = None,
+        keeping: Keeping | None = None,
     ) -> Execution:
         with self.slots.hold(cancel):
-            return self.run_now(language, code, folder, cancel, timeout)
+            return self.run_now(language, code, folder, cancel, timeout, keeping=keeping)
 
     def run_now(
         self,
@@ -91,48 +99,65 @@ class ProcessSandbox:
         cancel: CancelToken,
         timeout: float | None = None,
         grant: Grant | None = None,
+        keeping: Keeping | None = None,
     ) -> Execution:
         """Like `run`, without waiting for a slot."""
-        program = self.programs.python if language == "python" else self.programs.shell
-        if program is None:
-            return Execution(127, "There is no Python here. Use the shell.\n")
         folder = folder.resolve(strict=True)
         seconds = self.settings.timeout if timeout is None else timeout
+        if grant or not overlays.may_be_needed(folder, self.programs):
+            return self._execute(language, code, folder, cancel, seconds, grant)
+        with ExitStack() as stack:
+            if keeping is None:
+                temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="qitos-"))
+                keeping = Keeping(Path(temporary, "overlay").resolve())
+            place = keeping.place
+            build = partial(self._execute, None, "", folder, cancel, _BUILD_SECONDS, None, place)
+            failed = overlays.refresh(keeping, self.programs, build)
+            return failed or self._execute(language, code, folder, cancel, seconds, None, place)
+
+    def _execute(
+        self,
+        language: Language | None,
+        code: str,
+        folder: Path,
+        cancel: CancelToken,
+        seconds: float,
+        grant: Grant | None,
+        overlay: Path | None = None,
+    ) -> Execution:
+        """Without a language, it builds the `overlay`."""
+        program = self.programs.shell if language == "sh" else self.programs.python
+        if program is None:
+            return Execution(127, "There is no Python here. Use the shell.\n")
         scratch = Path(tempfile.mkdtemp(prefix="qitos-")).resolve()
-        script, made = scratch / _SCRIPT_NAMES[language], self.programs.made
+        script = scratch / _SCRIPT_NAMES[language or "python"]
         try:
             script.write_text(code, encoding="utf-8", errors="replace")
-            starter = [] if grant else self._starter(folder, scratch)
-            request, access = self._request(
-                [*starter, program, str(script)], folder, scratch, seconds
-            )
+            request, access = self._request([program, str(script)], folder, scratch, seconds)
             if grant:
                 _widen(request, access, grant)
-            if made:
-                lend_made(made, folder, scratch)
-            request = self.backend.adapted(request, access)
-            reply = run_watched(request, cancel)
+            if overlay:
+                access["writable"].append(str(overlay))
+            if language is None:
+                shutil.copytree(GUEST, scratch / "_guest")
+                request["argv"][1:] = [*_BUILD, str(scratch), str(overlay)]
+            elif overlay and (overlay / "env").exists():
+                _use_overlay(request, overlay / "env", language)
+            lent = [one for one in (self.programs.made, overlay and overlay / "lent") if one]
+            with lending(lent, folder, scratch / ".config/git/ignore"):
+                request = self.backend.adapted(request, access)
+                reply = run_watched(request, cancel)
         except BaseException:
             shutil.rmtree(scratch, ignore_errors=True)
             raise
-        finally:
-            take_back(folder, scratch / "lent", *([made] if made else []))
         output = reply["output"].replace(str(script), script.name)
-        output = output.replace(str(scratch), "$TMPDIR").replace(str(folder), ".")
-        limit = self.settings.max_output
+        for path in filter(None, (scratch, overlay)):
+            output = output.replace(str(path), "$TMPDIR")
+        output, limit = output.replace(str(folder), "."), self.settings.max_output
         output = cut(output, limit, reply["dropped_bytes"], reply["dropped_lines"])
         if cause := self._cause_of_death(request, reply):
             output = with_note(output, f"Killed: {cause}.")
         return Execution(reply["returncode"], output, timed_out=reply["limit"] == "time")
-
-    def _starter(self, folder: Path, scratch: Path) -> list[str]:
-        """The command prefix that makes the workspace's projects importable, if it may have any."""
-        entries = (one for one in folder.iterdir() if not one.name.startswith("."))
-        possible = any(one.is_dir() or one.name in _PROJECT_FILES for one in entries)
-        if not (self.programs.python and (possible or self.programs.made)):
-            return []
-        shutil.copytree(GUEST, scratch / "_guest")
-        return [self.programs.python, "-I", "-B", "-X", "utf8", "-c", _START, str(scratch)]
 
     def _request(
         self, argv: list[str], folder: Path, scratch: Path, seconds: float
@@ -173,6 +198,16 @@ class ProcessSandbox:
         if number == signal.SIGKILL:
             return self.backend.sigkill
         return signal.Signals(number).name if number in _CRASHES else None
+
+
+def _use_overlay(request: WardenRequest, prefix: Path, language: Language) -> None:
+    Path(request["scratch"], "env").symlink_to(prefix)  # Where the output says that it is.
+    variables = request["env"]
+    del variables["PYTHONPATH"]
+    variables["PATH"] = f"{prefix / 'bin'}:{variables['PATH']}"
+    variables["PYTEST_ADDOPTS"] = "-p no:qitos"  # A project's suite may use pytest's cache.
+    if language == "python":
+        request["argv"][0] = str(prefix / "bin/python")
 
 
 def _widen(request: WardenRequest, access: Access, grant: Grant) -> None:
