@@ -16,7 +16,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := .tools/peers
 # The user's own redis-server comes before ours.
-export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis-server/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/seaweedfs/bin
 
 .PHONY: help setup test lint pytest test-slow test-browser test-model chaos run bench serve-model api lock
 
@@ -49,6 +49,7 @@ pytest:
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: setup
+	@command -v weed >/dev/null || $(BIN)/python scripts/toolbox.py seaweedfs
 	$(BIN)/pytest -n 3 --dist worksteal -m slow
 
 test-browser: setup

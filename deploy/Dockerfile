@@ -8,7 +8,8 @@ RUN /opt/qitos/bin/pip install --no-cache-dir -c constraints.txt '.[documents,we
 FROM python:3.11-slim
 COPY --from=build /opt/qitos /opt/qitos
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/qitos qitos
-ENV PATH=/opt/qitos/bin:$PATH QITOS_HOME=/var/lib/qitos
+RUN install -d -o qitos -g qitos -m 700 /var/cache/qitos /var/lib/qitos-store
+ENV PATH=/opt/qitos/bin:$PATH QITOS_HOME=/var/lib/qitos XDG_CACHE_HOME=/var/cache
 # Put the modules that you name with --app here.
 WORKDIR /app
 USER 10001:10001

@@ -8,6 +8,13 @@ x-qitos: &qitos
     dockerfile: deploy/Dockerfile
   environment:
     QITOS_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in deploy/.env}@redis:6379/0
+    QITOS_STORE: ${QITOS_STORE:-}
+    # These have no value here, so that one which is not set stays unset.
+    AWS_ACCESS_KEY_ID:
+    AWS_SECRET_ACCESS_KEY:
+    AWS_SESSION_TOKEN:
+    AWS_REGION:
+    AWS_ENDPOINT_URL:
     QITOS_MODEL: ${QITOS_MODEL:-}
     OPENAI_BASE_URL: ${OPENAI_BASE_URL:-}
     OPENAI_API_KEY: ${OPENAI_API_KEY:-}
@@ -46,7 +53,7 @@ services:
     <<: *qitos
     command: [orchestrator, --grace, "600", --log-format, json, --metrics-host, 0.0.0.0, --metrics-port, "9464"]
     tmpfs: [/tmp]
-    volumes: ["history:/var/lib/qitos"]
+    volumes: ["history:/var/lib/qitos", "store:/var/lib/qitos-store"]
 
   worker:
     <<: *qitos
@@ -58,7 +65,11 @@ services:
     tmpfs:
       - /tmp:exec,mode=1777  # Programs run from here.
       - /var/lib/qitos:uid=10001
+    volumes:
+      - /var/cache/qitos  # Each container's own cache, on disk.
+      - store:/var/lib/qitos-store
 
 volumes:
   redis:
   history:
+  store:  # For QITOS_STORE=file:///var/lib/qitos-store.

@@ -17,6 +17,7 @@ ROOT = SCRIPTS.parent
 TOOLS = ROOT / ".tools"
 CONDA_SPECS = {
     "redis-server": "redis-server >=7,<9",
+    "seaweedfs": "seaweedfs >=4.18,<5",  # An S3 server, for the slow tests.
     "ollama": "ollama >=0.13,<0.25 cpu*",  # A range, since platforms get different releases.
 }
 
@@ -44,7 +45,7 @@ def ensure_program(name: str) -> Path:
     prefix = TOOLS / name
     with installing(name):
         if not prefix.exists():
-            say(f"Installing {name} from conda-forge into {prefix} (a 25 MB download)")
+            say(f"Installing {name} from conda-forge into {prefix}")
             try:
                 asyncio.run(install_from_conda_forge(CONDA_SPECS[name], prefix))
             except Exception as error:  # rattler's errors share no base class.

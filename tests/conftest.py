@@ -11,13 +11,14 @@ from qitos.core.tuning import tune_interpreter
 from qitos.models import OpenAICompatibleModel
 from qitos.testing import FakeCluster, ScriptedEndpoint, ScriptedModel
 from support.processes import Command, RedisServer, eventually
+from support.s3 import BUCKET, S3Server
 
 tune_interpreter()
 # A shell has its background jobs ignore SIGINT, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 TESTS = Path(__file__).parent
 GUARD = TESTS / "support" / "guard"
-OWN_VARIABLES = ("QITOS_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "AZURE_OPENAI_")
+OWN_VARIABLES = ("QITOS_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "AZURE_OPENAI_", "AWS_")
 APPS = [f"apps.{path.stem}" for path in sorted((TESTS / "apps").glob("*.py"))]
 """Every module in `tests/apps`. The workers of the `runner` fixture have them all."""
 
@@ -62,6 +63,26 @@ def redis_server(tmp_path_factory):
 def redis_url(redis_server):
     """An empty cluster of this test's own, on the shared server."""
     return f"{redis_server.url}?prefix=t{secrets.token_hex(4)}"
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3_url(s3_server, own_settings, monkeypatch):
+    """An empty store of this test's own. The guard cannot see its client, which is not Python."""
+    for name, value in s3_server.environment().items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{BUCKET}/t{secrets.token_hex(4)}/qitos"
+
+
+@pytest.fixture(params=["file", pytest.param("s3", marks=pytest.mark.slow)])
+def store_url(request, tmp_path):
+    is_s3 = request.param == "s3"
+    return request.getfixturevalue("s3_url") if is_s3 else (tmp_path / "the store").as_uri()
 
 
 @pytest.fixture

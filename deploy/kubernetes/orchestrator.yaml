@@ -23,7 +23,7 @@ spec:
         - name: orchestrator
           image: qitos:local  # Replace it with the name that you pushed deploy/Dockerfile under.
           args: [orchestrator, --grace, "600", --log-format, json, --metrics-host, 0.0.0.0, --metrics-port, "9464"]
-          envFrom: [{secretRef: {name: qitos}}]
+          envFrom: [{secretRef: {name: qitos}}]  # Also QITOS_STORE and its AWS variables.
           env:
             - {name: QITOS_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@redis:6379/0"}
           ports: [{name: metrics, containerPort: 9464}]

@@ -22,7 +22,7 @@ spec:
           image: qitos:local  # Replace it with the name that you pushed deploy/Dockerfile under.
           args: [worker, --concurrency, "64", --sandbox-slots, "2", --grace, "600", --log-format, json,
             --metrics-host, 0.0.0.0, --metrics-port, "9464"]
-          envFrom: [{secretRef: {name: qitos}}]
+          envFrom: [{secretRef: {name: qitos}}]  # Also QITOS_STORE and its AWS variables.
           env:
             - {name: QITOS_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@redis:6379/0"}
           ports: [{name: metrics, containerPort: 9464}]
@@ -40,5 +40,12 @@ spec:
             readOnlyRootFilesystem: true
             # The default seccomp profile allows pidfd_getfd, which the sandbox needs, only with this.
             capabilities: {drop: [ALL], add: [SYS_PTRACE]}
-          volumeMounts: [{name: tmp, mountPath: /tmp}, {name: home, mountPath: /var/lib/qitos}]
-      volumes: [{name: tmp, emptyDir: {sizeLimit: 10Gi}}, {name: home, emptyDir: {}}]
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: home, mountPath: /var/lib/qitos}
+            - {name: cache, mountPath: /var/cache/qitos}
+      volumes:
+        - {name: tmp, emptyDir: {sizeLimit: 10Gi}}
+        - {name: home, emptyDir: {}}
+        # 4 GiB of cached files, the checkouts in use, and prepared environments.
+        - {name: cache, emptyDir: {sizeLimit: 20Gi}}

@@ -1,10 +1,10 @@
-"""Finding runs, in Redis while it has them and in history afterwards."""
+"""Finding runs, in Redis while it has them, and afterwards in history or the store."""
 
 import logging
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,12 +13,17 @@ from qitos.cluster.address import Address
 from qitos.cluster.journal import RedisJournal
 from qitos.cluster.records import RunRecord
 from qitos.cluster.runs import UnknownRun
+from qitos.cluster.store import Store, store_at, store_for
+from qitos.cluster.store_blobs import StoreBlobs
+from qitos.cluster.store_url import StoreError
 from qitos.core.errors import ClusterError
 from qitos.engine.blobs import Blobs
 from qitos.engine.journal import Entry
 from qitos.engine.sharing import Find, Reader
+from qitos_orchestrator.finished import FinishedRun, FinishedRuns, progress
 from qitos_orchestrator.history import HistoryStore, StoredRun, default_home
 from qitos_orchestrator.locks import is_held, run_lock
+from qitos_orchestrator.outbox import Outbox
 
 log = logging.getLogger("qitos")
 _RETRY_SECONDS = 15
@@ -33,6 +38,8 @@ class Found:
     redis: RedisJournal | None
     """Its journal there, if Redis still has it."""
     archive: "Archive"
+    finished: FinishedRun | None = None
+    """The store's copy, if that has got further than any other."""
 
     def __post_init__(self) -> None:
         if self.record.state is None and (shared := self.record.shared_state):
@@ -41,12 +48,17 @@ class Found:
 
     @property
     def blobs(self) -> Blobs:
-        return self.redis or self.archive.history
+        if self.finished:
+            return self.finished.blobs
+        if not self.redis:
+            return self.archive.history
+        store = store_for(self.record.spec.store, self.archive.store_of(self.stored))
+        return StoreBlobs(store) if store else self.redis
 
     def entries(self, after: int = 0, page: int = 1_000_000) -> list[Entry]:
         """As stored: see `whole`. Redis gives no more than a `page` at a time."""
-        if self.redis:
-            return self.redis.entries(after, page)
+        if journal := self.redis or self.finished:
+            return journal.entries(after, page)
         return self.archive.history.entries(self.record.nonce, after)
 
     def whole(self, entries: Iterable[Entry], reader: Reader | None = None) -> Iterator[Entry]:
@@ -61,20 +73,22 @@ class Found:
         return lambda key: stored().get(key)
 
     def entry(self, key: str) -> Entry | None:
-        return (
-            self.redis.get(key)
-            if self.redis
-            else self.archive.history.entry(self.record.nonce, key)
-        )
+        if journal := self.redis or self.finished:
+            return journal.get(key)
+        return self.archive.history.entry(self.record.nonce, key)
 
 
 class Archive(ExitStack):
     def __init__(
-        self, address: Address | None, patience: float = 300, remote: bool = False
+        self,
+        address: Address | None,
+        patience: float = 300,
+        remote: bool = False,
+        store: str | None = None,
     ) -> None:
         """`patience` is how many seconds of a Redis outage to wait through.
 
-        A `remote` one knows only the cluster, and has no `history`.
+        A `remote` one knows only the cluster and the store, and has no `history`.
         """
         super().__init__()
         self._patience = patience
@@ -83,8 +97,23 @@ class Archive(ExitStack):
         self._connecting = threading.Lock()
         self.cluster = self.enter_context(Cluster(address, patience)) if address else None
         self.remote = remote
+        self.store = store_at(store)
+        self._finished = cache(FinishedRuns)
+        self._store_failed = False
         if not remote:
             self.history = self.enter_context(HistoryStore(default_home()))
+            if self.store:
+                self.enter_context(closing(Outbox(self.history, self.store)))
+
+    @property
+    def places(self) -> list[str]:
+        home, cluster, store = not self.remote and self.history.home, self.cluster, self.store
+        return [str(one) for one in (home, cluster and cluster.address, store and store.url) if one]
+
+    def store_of(self, stored: StoredRun | None) -> Store | None:
+        """The one that was given, or else the one that the run was started with here."""
+        origin = stored and stored.origin
+        return self.store or store_at(origin["flags"].get("store") if origin else None)
 
     def _cluster_of(self, stored: StoredRun | None) -> Cluster | None:
         """The one that was given, or else the one that the run was started on."""
@@ -114,13 +143,42 @@ class Archive(ExitStack):
             record.changed(status="queued") if record.status == "running" and orphaned else record
         )
 
-    def in_history(self, run_id: str) -> Found | None:
-        """Without asking any cluster."""
-        if (stored := self.history.find(run_id)) is None:
-            return None
-        return Found(self._as_it_stands(stored), stored, None, None, self)
+    def without_redis(self, run_id: str) -> Found | None:
+        stored = self.history.find(run_id)
+        found = Found(self._as_it_stands(stored), stored, None, None, self) if stored else None
+        return self._or_finished(run_id, found, None)
 
     def lookup(self, run_id: str) -> Found | None:
+        found = self._in_redis_or_history(run_id)
+        return self._or_finished(run_id, found, found.cluster if found else self.cluster)
+
+    def _or_finished(
+        self, run_id: str, found: Found | None, cluster: Cluster | None
+    ) -> Found | None:
+        """The store's copy in place of `found`, if another host has taken the run further."""
+        stored = found.stored if found else None
+        if not (store := self.store_of(stored)) or (found and self._is_current(found)):
+            return found
+        try:
+            finished = self._finished(store).find(run_id, found.record.nonce if found else None)
+        except StoreError as error:
+            if found is None:
+                raise
+            if not self._store_failed:
+                log.warning("warning: %s It may have more of this run.", error)
+            self._store_failed = True
+            return found
+        if finished is None or (found and progress(finished.record) <= progress(found.record)):
+            return found
+        return Found(finished.record, stored, cluster, None, self, finished)
+
+    def _is_current(self, found: Found) -> bool:
+        record = found.record
+        if record.ended:
+            return record.status == "completed"
+        return bool(found.redis) or is_held(run_lock(self.history.home, record.run_id))
+
+    def _in_redis_or_history(self, run_id: str) -> Found | None:
         stored = None if self.remote else self.history.find(run_id)
         completed = stored and stored.record.status == "completed"
         cluster = self.cluster if completed else self._cluster_of(stored)
@@ -137,13 +195,11 @@ class Archive(ExitStack):
         if found := self.lookup(run_id):
             return found
         if self.remote:
-            raise UnknownRun(f"The cluster has no run {run_id!r}. It may have expired.")
-        where = f"in {self.history.home}" + (
-            f" or at {self.cluster.address}" if self.cluster else ""
-        )
+            more = "Nor has the store." if self.store else "It may have expired."
+            raise UnknownRun(f"The cluster has no run {run_id!r}. {more}")
         raise UnknownRun(
-            f"There is no run {run_id!r} {where}. List them with `qitos runs`, "
-            "or give its cluster with --redis."
+            f"There is no run {run_id!r} in {' or at '.join(self.places)}. List them with "
+            "`qitos runs`, or give its cluster with --redis or its store with --store."
         )
 
     def live(self, most: int) -> list[RunRecord]:
@@ -155,10 +211,20 @@ class Archive(ExitStack):
                 records[record.nonce] = record
         return list(records.values())
 
+    def with_finished(self, live: list[RunRecord], most: int) -> list[RunRecord]:
+        """`live`, and those of the store's newest runs on which it and history may be behind."""
+        records = {record.nonce: record for record in live}
+        for record in self._finished(self.store).latest(most) if self.store else ():
+            nonce = record.nonce
+            known = records.get(nonce) or (None if self.remote else self.history.record_of(nonce))
+            if known is None or progress(record) > progress(known):
+                records[nonce] = record
+        return list(records.values())
+
     def latest(self, most: int) -> list[RunRecord]:
         stored = [] if self.remote else self.history.latest(most)
         records = {one.record.nonce: one.record for one in stored}
-        records |= {record.nonce: record for record in self.live(most)}
+        records |= {record.nonce: record for record in self.with_finished(self.live(most), most)}
         newest = sorted(records.values(), key=lambda record: -record.created)[:most]
         return [self._with_state(record) for record in newest]
 

@@ -14,6 +14,7 @@ from qitos.cluster.local import LocalSetup
 from qitos.cluster.payload import check_payload
 from qitos.cluster.queues import read_payload
 from qitos.cluster.records import RunRecord
+from qitos.cluster.store import Store, store_for
 from qitos.cluster.ticker import Ticker, lease_from_now
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import (
@@ -38,6 +39,7 @@ from qitos.kit.environment import prepare_environment
 from qitos_orchestrator.assembly import Assembly, assemble
 from qitos_orchestrator.history import HistoryStore
 from qitos_orchestrator.live_run import LiveRun, Watch
+from qitos_orchestrator.outbox import Outbox
 from qitos_orchestrator.worker_check import WorkerCheck
 
 _TAKEOVER_SECONDS = 25
@@ -74,13 +76,20 @@ class Ending:
 
 class Driver:
     def __init__(
-        self, cluster: Cluster, history: HistoryStore, name: str, own_workers: bool = False
+        self,
+        cluster: Cluster,
+        history: HistoryStore,
+        name: str,
+        own_workers: bool = False,
+        store: Store | None = None,
     ) -> None:
         """With `own_workers`, they were started for this driver and need no checking."""
         self.cluster = cluster
         self.history = history
         self.name = name
+        self.store = store
         self._worker_check = None if own_workers else WorkerCheck(cluster)
+        self._outbox = Outbox(history, store) if store else None
         self._runs: dict[str, list[LiveRun]] = {}
         self._lock = threading.Lock()
         self._winding_down = False
@@ -91,7 +100,10 @@ class Driver:
         """Returns when the run has ended. A `Halt` or Ctrl-C leaves it for a later driver."""
         while True:
             try:
-                return self._hold_and_drive(order)
+                ending = self._hold_and_drive(order)
+                if self._outbox:
+                    self._outbox.add(ending.record)
+                return ending
             except LostRun:  # Redis lost its data, or we were paused. Start over, by replay.
                 order = replace(order, revive=False, new=False)
 
@@ -103,7 +115,8 @@ class Driver:
 
     def _hold_and_drive(self, order: DriveOrder) -> Ending:
         record = order.record.reopened("running")
-        run = LiveRun(self.cluster, self.history, record, order.watch)
+        store = self.store if record.spec.store else None
+        run = LiveRun(self.cluster, self.history, record, order.watch, store)
         with self._lock:
             self._runs.setdefault(record.run_id, []).append(run)
         try:
@@ -154,6 +167,7 @@ class Driver:
         record = self.cluster.runs.read(run.record.run_id)
         if record is None:
             raise LostRun()
+        store_for(record.spec.store, self.store)
         run.catch_up()
         self.history.save_run(record, self.name, order.origin)
         self.history.flush()
@@ -185,6 +199,7 @@ class Driver:
             compact=True,
         )
         try:
+            store_for(spec.store, self.store, f"its driver {self.name}")
             if order.files:
                 order.files.copied_to(run)
             self.history.save_run(record, self.name, order.origin)
@@ -303,6 +318,8 @@ class Driver:
         for ticker in self._tickers:
             ticker.stop()
         self._inbox.close()
+        if self._outbox:
+            self._outbox.close()
 
 
 def _unexpected(error: Exception) -> QitosError:

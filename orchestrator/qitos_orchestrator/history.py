@@ -158,6 +158,9 @@ class HistoryStore(Blobs):
     def find(self, run_id: str) -> StoredRun | None:
         return next(iter(self.runs("run_id = ? ORDER BY created DESC LIMIT 1", run_id)), None)
 
+    def record_of(self, nonce: str) -> RunRecord | None:
+        return next((one.record for one in self.runs("nonce = ?", nonce)), None)
+
     def latest(self, most: int) -> list[StoredRun]:
         return self.runs("bulk = 0 ORDER BY created DESC LIMIT ?", most)
 

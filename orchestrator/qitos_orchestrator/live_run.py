@@ -12,6 +12,7 @@ from typing import Any
 from qitos.cluster import Cluster
 from qitos.cluster.payload import job_payload
 from qitos.cluster.records import RunRecord, Status
+from qitos.cluster.store import Store
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, ClusterError, Halt, QitosError
 from qitos.core.release import VERSION
@@ -48,7 +49,12 @@ class LiveRun(Journal):
     session: Session
 
     def __init__(
-        self, cluster: Cluster, history: HistoryStore, record: RunRecord, watch: Watch | None
+        self,
+        cluster: Cluster,
+        history: HistoryStore,
+        record: RunRecord,
+        watch: Watch | None,
+        store: Store | None,
     ) -> None:
         self.record = record
         self.fence = secrets.token_hex(8)
@@ -58,7 +64,9 @@ class LiveRun(Journal):
         self._cluster = cluster
         self._history = history
         self._watch = watch
-        self._redis = cluster.runs.journal(record.run_id, record.nonce, self.fence, self.cancel)
+        self._redis = cluster.runs.journal(
+            record.run_id, record.nonce, self.fence, self.cancel, store
+        )
         self._lock = threading.RLock()
         self._entries: dict[str, Entry] = {}
         self._backlog: deque[Entry] = deque()
@@ -237,9 +245,9 @@ class LiveRun(Journal):
             self.put(keep_blobs(digests, source, self._history, self._redis.files))
 
     def submit(self, tickets: Sequence[Ticket], deliver: Deliver) -> None:
-        in_process = self._cluster.address.in_process
+        in_process, store = self._cluster.address.in_process, self.record.spec.store
         jobs = [
-            _Outstanding(one, deliver, job_payload(self.session, one, in_process))
+            _Outstanding(one, deliver, job_payload(self.session, one, in_process, store))
             for one in tickets
         ]
         with self._lock:

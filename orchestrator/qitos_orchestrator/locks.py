@@ -40,3 +40,10 @@ def holding(path: Path, refusal: str) -> Iterator[None]:
             if not _take(file, fcntl.LOCK_EX):
                 raise UsageError(refusal)
         yield
+
+
+@contextmanager
+def claiming(path: Path) -> Iterator[bool]:
+    """Whether this block has the file to itself. It does not wait."""
+    with path.open("r+") as file:
+        yield _take(file, fcntl.LOCK_EX) and path.exists()

@@ -1,6 +1,6 @@
 """What a person can do to a stored run: answer its questions, or branch it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from qitos.cluster import Cluster
@@ -82,9 +82,13 @@ def copy_steps(
     history: HistoryStore,
 ) -> None:
     """Put what `fork` inherits into history."""
-    for entry in inherited_by(fork, parent, entries):
+    copy_entries(inherited_by(fork, parent, entries), blobs, fork.nonce, history)
+
+
+def copy_entries(entries: Iterable[Entry], blobs: Blobs, nonce: str, history: HistoryStore) -> None:
+    for entry in entries:
         copy_blobs(entry, blobs, history)
-        history.save_entry(fork.nonce, entry)
+        history.save_entry(nonce, entry)
     history.flush()
 
 

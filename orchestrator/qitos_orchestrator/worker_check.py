@@ -6,6 +6,7 @@ from typing import Any
 from qitos.cluster import Cluster
 from qitos.cluster.own_models import own_code
 from qitos.cluster.pools import WorkerInfo
+from qitos.cluster.store_url import require_same
 from qitos.core.errors import UsageError
 from qitos.engine import events
 from qitos.engine.catalog import module_of, reference
@@ -45,10 +46,13 @@ class WorkerCheck:
         return True
 
     def require(self, run: LiveRun, assembly: Assembly) -> None:
-        """Name a worker that lacks the run's code, before the run has paid for anything."""
+        """Name a worker that lacks the run's code or store, before any call is paid for."""
         built_in, needs = built_in_catalog().names(), list(assembly.engine.agent.needs())
         if needs and not self._cluster.address.in_process:
             needs += filter(None, map(own_code, assembly.models.all()))
+        if store := run.record.spec.store:
+            for lane in {getattr(code, "lane", "model") for code in needs} - {"driver"}:
+                self._require_store(store, lane)
         for code in needs:
             name, lane = reference(code), getattr(code, "lane", "model")
             if lane == "driver" or name in built_in:
@@ -62,6 +66,10 @@ class WorkerCheck:
                         f"Worker {worker.name} does not have {name!r}. Start every worker with "
                         f"{_source_of(code)} (in tests, FakeCluster(apps=[...]))."
                     )
+
+    def _require_store(self, store: str, lane: str) -> None:
+        for worker in self._workers(lane):
+            require_same(store, worker.about.get("store", store), f"worker {worker.name}")
 
 
 def _source_of(code: Any) -> str:

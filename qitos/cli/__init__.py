@@ -122,5 +122,5 @@ def prompts(**given: Any) -> None:
 @flags.endpoint
 @flags.host
 def doctor(**given: Any) -> None:
-    """Check Redis, the endpoint and the sandbox."""
+    """Check Redis, the store, the endpoint and the sandbox."""
     launch("doctor:doctor", **given)

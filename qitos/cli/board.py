@@ -13,7 +13,6 @@ from aiohttp import web
 from yarl import URL
 
 from qitos.cli.progress import say
-from qitos.config.reading import cluster_address
 from qitos.core.errors import UsageError
 from qitos.servers.board.guard import Guard, is_loopback
 from qitos.servers.board.run_view import export_html
@@ -60,12 +59,11 @@ def board(host: str, port: int, names: Sequence[str] = (), **flags: Any) -> int:
     # With no patience, a page says at once that Redis is away, and history still shows.
     with (
         _listen(host, port) as listener,
-        Service(cluster_address(flags), patience=0) as service,
+        Service.at(flags, patience=0) as service,
     ):
         shown = socket.gethostname() if host in ("0.0.0.0", "::") else host
         url = URL.build(scheme="http", host=shown, port=listener.getsockname()[1], path="/")
-        cluster = f" and {service.cluster.address}" if service.cluster else ""
-        say(f"Showing {service.history.home}{cluster}. Stop with Ctrl-C.")
+        say(f"Showing {' and '.join(service.places)}. Stop with Ctrl-C.")
         if own_token:
             say("Add ?token= and the value of QITOS_BOARD_TOKEN to this link.")
         elif guard.token:
@@ -79,7 +77,7 @@ def board(host: str, port: int, names: Sequence[str] = (), **flags: Any) -> int:
 
 
 def export(run_id: str, **flags: Any) -> int:
-    with Service(cluster_address(flags)) as service:
+    with Service.at(flags) as service:
         html = export_html(service.find(run_id)).encode()
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(html)

@@ -105,7 +105,7 @@ def orchestrator(**given: Any) -> None:
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("pool", callback=_pool_name)
 @click.argument("size", metavar="N", callback=_size)
-@flags.cluster
+@flags.redis
 def scale(pool: str, **given: Any) -> None:
     """Resize a live pool to N processes, over all its hosts.
 
@@ -118,7 +118,7 @@ def scale(pool: str, **given: Any) -> None:
 @click.command()
 @click.option("--watch", is_flag=True, help="Refresh every second; with --json, a line each time.")
 @flags.as_json
-@flags.cluster
+@flags.redis
 def status(**given: Any) -> None:
     """Show pools, queues and the latest failures."""
     launch("pools:status", **given)

@@ -4,12 +4,15 @@ import json
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from tempfile import NamedTemporaryFile
 from typing import Any
 
 from qitos.cluster import Cluster
+from qitos.cluster.jobs import LANES
+from qitos.cluster.store import store_at
 from qitos.config.reading import read_settings
 from qitos.config.settings import Settings
 from qitos.core.cancel import CancelToken
@@ -57,6 +60,18 @@ def _redis(config: Settings) -> Findings:
         else:
             start = f"qitos worker --redis '{cluster.address}'"
             yield "warn", f"no worker is running. Start one: {start}"
+
+
+def _store(config: Settings) -> Findings:
+    if store := store_at(config.store):
+        own = store.prepare()
+        next(store.bucket.names("newest"), None)
+        yield "ok", f"{store.url} can be read, listed and written. Its id is {own}."
+        if config.address:
+            with suppress(ClusterError), Cluster(config.address, patience=0) as cluster:
+                members = [one for lane in LANES for one in cluster.pools.workers_on(lane)]
+                if others := {one.name for one in members if one.about.get("store", own) != own}:
+                    yield "warn", f"{len(others)} processes lack this store, such as {min(others)}."
 
 
 def _endpoints(config: Settings) -> Findings:
@@ -159,6 +174,7 @@ def doctor(as_json: bool = False, **flags: Any) -> int:
     config = read_settings(flags)
     checks = {
         "redis": _redis,
+        "store": _store,
         "endpoint": _endpoints,
         "sandbox": _sandbox,
         "mcp": _mcp,

@@ -25,12 +25,17 @@ def option(name: str, metavar: Any, text: str, **more: Any) -> Callable[[F], F]:
     return click.option(*name.split(), metavar=metavar, help=text, **more)
 
 
-def cluster(command: F) -> F:
+def redis(command: F) -> F:
     return group(
         option("--redis", "URL", "The cluster's Redis (QITOS_REDIS_URL)."),
         option("--prefix", "NAME", "Keeps clusters on one Redis apart (QITOS_PREFIX)."),
         option("--config", "FILE", "A YAML file of settings (QITOS_CONFIG)."),
     )(command)
+
+
+def cluster(command: F) -> F:
+    text = "s3://bucket/prefix or file:///path, for files and finished runs (QITOS_STORE)."
+    return group(redis, option("--store", "URL", text))(command)
 
 
 def endpoint(command: F) -> F:

@@ -7,11 +7,12 @@ from typing import Any
 from qitos.cli import results
 from qitos.cli.describe import describe
 from qitos.cli.progress import say
-from qitos.config.reading import cluster_address
+from qitos.cluster.store_url import StoreError
 from qitos.core.terminal import one_line, printable
 from qitos.engine.workspace import Workspace
 from qitos.service.results import answer_text, save_result
 from qitos.service.runs import Service
+from qitos_orchestrator.archive import Found
 
 
 def print_table(rows: list[list[str]]) -> None:
@@ -21,7 +22,7 @@ def print_table(rows: list[list[str]]) -> None:
 
 
 def runs(limit: int, as_json: bool = False, **flags: Any) -> int:
-    with Service(cluster_address(flags)) as service:
+    with Service.at(flags) as service:
         records = service.latest(limit)
     if as_json:
         print(json.dumps([record.summary() for record in records]))
@@ -44,8 +45,18 @@ def runs(limit: int, as_json: bool = False, **flags: Any) -> int:
     return 0
 
 
+def _changed_files(run: Found) -> str:
+    before, after = run.record.spec.files, run.record.files
+    if before == after:
+        return ""
+    try:
+        return ", ".join(Workspace(run.blobs, after).changed_since(Workspace(run.blobs, before)))
+    except StoreError as error:  # The journal and the answer need no store.
+        return f"not known. {error}"
+
+
 def show(run_id: str, out: str | None = None, as_json: bool = False, **flags: Any) -> int:
-    with Service(cluster_address(flags)) as service:
+    with Service.at(flags) as service:
         found = service.find(run_id)
         record = found.record
         if out is not None:
@@ -58,10 +69,8 @@ def show(run_id: str, out: str | None = None, as_json: bool = False, **flags: An
             lines += [f"{entry.at - record.created:7.1f}s  {line}" for line in describe(entry)]
         if record.error:
             lines += ["", f"error: {record.error['message']}"]
-        if changed := Workspace(found.blobs, record.files).changed_since(
-            Workspace(found.blobs, record.spec.files)
-        ):
-            lines += ["", f"changed files: {one_line(', '.join(changed), 400)}"]
+        if changed := _changed_files(found):
+            lines += ["", f"changed files: {one_line(changed, 400)}"]
         if record.answer is not None:
             lines += ["", answer_text(record)]
     print(printable("\n".join(lines)))
@@ -69,7 +78,7 @@ def show(run_id: str, out: str | None = None, as_json: bool = False, **flags: An
 
 
 def export(run_id: str, **flags: Any) -> int:
-    with Service(cluster_address(flags)) as service:
+    with Service.at(flags) as service:
         found = service.find(run_id)
         print(found.record.encode())
         for entry in found.whole(found.entries()):
@@ -78,7 +87,7 @@ def export(run_id: str, **flags: Any) -> int:
 
 
 def cancel(run_id: str, **flags: Any) -> int:
-    with Service(cluster_address(flags)) as service:
+    with Service.at(flags) as service:
         if service.cancel(service.find(run_id)):
             say(f"Cancelled {run_id}.")
         else:

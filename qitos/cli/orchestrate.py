@@ -14,7 +14,7 @@ from qitos.cli.progress import say, showing_progress
 from qitos.cli.review import asking_at_the_terminal
 from qitos.cli.streaming import showing_replies
 from qitos.cluster.queues import RUNS_LANE
-from qitos.config.reading import cluster_address, read_settings
+from qitos.config.reading import read_settings
 from qitos.core.errors import QitosError, UsageError
 from qitos.service.results import write_result
 from qitos.service.runs import Launch, Service
@@ -43,7 +43,7 @@ def orchestrate(
             "--detach needs a cluster (--redis) and takes no --out. "
             "Fetch the files later with `qitos show RUN --out DIR`."
         )
-    with Service(settings.address) as service:
+    with Service(settings.address, store=settings.store) as service:
         with redirect_stdout(sys.stderr):
             launch = service.start(task, settings, files, run_id, detach)
         if detach:
@@ -54,7 +54,7 @@ def orchestrate(
 
 
 def resume(run: str, out: str | None = None, as_json: bool = False, **flags: Any) -> int:
-    with Service(cluster_address(flags)) as service:
+    with Service.at(flags) as service:
         found = service.find(run)
         if found.record.status == "completed":
             return _conclude(found, out, as_json)
@@ -72,7 +72,7 @@ def fork(
     as_json: bool = False,
     **flags: Any,
 ) -> int:
-    with Service(cluster_address(flags)) as service:
+    with Service.at(flags) as service:
         with redirect_stdout(sys.stderr):
             launch = service.fork(service.find(run), at, instruction, run_id, flags)
         return _drive(service, launch, out, as_json)

@@ -12,7 +12,6 @@ from typing import Any
 import click
 
 from qitos.cli.progress import say
-from qitos.config.reading import cluster_address
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.terminal import printable
 from qitos.engine import events
@@ -97,7 +96,7 @@ def review(
 ) -> int:
     if (answers := approve + (edit is not None) + (reject is not None)) > 1:
         raise UsageError("Give only one of --approve, --edit and --reject.")
-    with Service(cluster_address(flags)) as service:
+    with Service.at(flags) as service:
         run = service.find(run_id)
         questions = service.require_questions(run)
         answer = partial(service.review, run)

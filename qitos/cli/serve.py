@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from qitos.cluster import Cluster
+from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import RUNS_LANE, process_name
 from qitos.config.process import ProcessSettings
 from qitos.config.reading import read_settings
@@ -78,7 +79,8 @@ def _supervise(config: Settings, pool: _Pool, lanes: tuple[str, ...], role: str,
     autoscaler = Autoscaler(fewest, most, settings.slots, pool.shrink_after)
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(config.address, float("inf")))
-        _check_host(settings)
+        store = _check_host(settings).store
+        settings = settings.changed(store_id=store and store.prepare())
         given = settings.model_dump(mode="json")
         supervisor = Supervisor(cluster, PROCESS_COMMAND, given, autoscaler.size)
         member = Membership(cluster, settings.pool, name, lanes, supervisor, autoscaler)
@@ -102,9 +104,9 @@ def _supervise(config: Settings, pool: _Pool, lanes: tuple[str, ...], role: str,
     return 0
 
 
-def _check_host(settings: ProcessSettings) -> None:
+def _check_host(settings: ProcessSettings) -> LocalSetup:
     """A broken app or history is one clear error here, instead of a crash in each child."""
-    settings.local()
+    local = settings.local()
     if RUNS_LANE in settings.lanes:
         HistoryStore(default_home()).close()
     if "code" in settings.lanes:
@@ -112,3 +114,4 @@ def _check_host(settings: ProcessSettings) -> None:
             open_sandbox(settings.host.sandbox)
         except SandboxUnavailable as error:
             log.warning("%s", error)
+    return local

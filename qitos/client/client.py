@@ -1,5 +1,6 @@
 """Starting and listing runs from Python."""
 
+import os
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -10,7 +11,7 @@ from qitos.cluster import Cluster
 from qitos.cluster.address import Address
 from qitos.config.arguments import plain
 from qitos.config.file import refuse_unknown
-from qitos.config.reading import cluster_address
+from qitos.config.reading import chosen_store, cluster_address
 from qitos.config.settings import BUDGETS
 from qitos.core.errors import UsageError
 from qitos.core.model import Model
@@ -37,7 +38,8 @@ class Client:
         else:
             address = Address.of(url, flags.get("prefix"))
             self._defaults["redis"] = address.full_url
-        self._service = BackgroundService(address, remote=url is not None)
+        store = chosen_store(self._defaults, os.environ if url is None else {})
+        self._service = BackgroundService(address, url is not None, store)
         self._naming = threading.Lock()
 
     def submit(

@@ -26,7 +26,7 @@ KEYWORDS = ARGUMENTS - INTERNAL - {"redis"}
 
 def checked(flags: Arguments, settings: Mapping[str, Any] | None, call: str) -> dict[str, Any]:
     """The arguments for the service."""
-    refuse_unknown(flags, KEYWORDS - {"prefix"}, call)
+    refuse_unknown(flags, KEYWORDS - {"prefix", "store"}, call)
     if not isinstance(settings, Mapping | None):
         raise UsageError('settings= takes a dict, such as {"max_stalls": 5}.')
     return {key: one for key, one in flags.items() if one is not None} | {"set": settings or {}}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from qitos.cluster.keyring import Keyring
+from qitos.cluster.store import Store
 from qitos.core.errors import JobRefused, UsageError
 from qitos.core.host import HostSettings
 from qitos.core.model import Model, ModelSpec
@@ -19,6 +20,7 @@ class LocalSetup:
     host: HostSettings = field(default_factory=HostSettings)
     models: Router = field(default_factory=Router)
     """For runs that name no model of their own."""
+    store: Store | None = None
 
     def own_code(self, spec: ModelSpec) -> Model | type[Model] | None:
         """The `Model` or subclass of an app that `spec` names, if it names one."""

@@ -44,7 +44,9 @@ def _spec_json(model: Model) -> dict[str, Any] | None:
     return spec.model_dump(exclude_defaults=True) | {"base_url": spec.base_url}
 
 
-def job_payload(session: Session, ticket: Ticket, in_process: bool) -> dict[str, Any]:
+def job_payload(
+    session: Session, ticket: Ticket, in_process: bool, store: str | None = None
+) -> dict[str, Any]:
     return {
         **vars(ticket),
         "version": formats.JOB.version,
@@ -56,6 +58,7 @@ def job_payload(session: Session, ticket: Ticket, in_process: bool) -> dict[str,
         "review": session.review,
         "options": session.options.model_dump(exclude_defaults=True),
         "inputs": session.inputs,
+        "store": store,
     }
 
 
@@ -92,6 +95,7 @@ class ReceivedJob:
     options: RunOptions
     inputs: str
     version: int
+    store: str | None
 
 
 def read_job(payload: dict[str, Any], local: LocalSetup) -> ReceivedJob:
@@ -115,6 +119,7 @@ def read_job(payload: dict[str, Any], local: LocalSetup) -> ReceivedJob:
             _options(jsontext.dumps(payload["options"])),
             payload["inputs"],
             payload["version"],
+            payload.get("store"),
         )
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise JobRefused(f"The job is malformed: {type(error).__name__}: {error}") from None

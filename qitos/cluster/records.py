@@ -43,6 +43,8 @@ class RunSpec(_Stored):
     budget: RuntimeBudget = RuntimeBudget()
     options: RunOptions = RunOptions()
     files: str = ""
+    store: str | None = None
+    """The id of the store that has its files, in place of Redis. Never a URL."""
     review: list[Topic] = []
     fork: "Fork | None" = None
     bulk: bool = False
@@ -78,8 +80,12 @@ class RunRecord(_Stored):
     seconds: float = 0
 
     @staticmethod
+    def is_id(text: str) -> bool:
+        return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}", text))
+
+    @staticmethod
     def new(spec: RunSpec, run_id: str | None = None) -> "RunRecord":
-        if run_id is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}", run_id):
+        if run_id is not None and not RunRecord.is_id(run_id):
             raise UsageError(
                 f"{run_id!r} is not a run id. Use up to 128 letters, digits, dots, - and _, "
                 "starting with a letter or digit."

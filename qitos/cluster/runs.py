@@ -11,6 +11,8 @@ from qitos.cluster.journal import USAGE_FIELDS, RedisJournal, WorkerJournal, rea
 from qitos.cluster.payload import ReceivedJob, driver_payload
 from qitos.cluster.pieces import PieceStream
 from qitos.cluster.records import RunRecord
+from qitos.cluster.store import Store, store_for
+from qitos.cluster.store_blobs import StoreBlobs
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
 from qitos.core.host import FileCacheSettings
@@ -63,22 +65,35 @@ class RunStore:
         """A cancelled run still is, until its driver has written its last entry."""
         return bool(self._connection.run("is_driven", run_id))
 
-    def _files(self, run_id: str, cancel: CancelToken) -> Blobs:
-        return RedisBlobs(self._freight, run_id, cancel)
+    def _files(self, run_id: str, cancel: CancelToken, store: Store | None) -> Blobs:
+        return StoreBlobs(store, cancel) if store else RedisBlobs(self._freight, run_id, cancel)
 
     def journal(
-        self, run_id: str, nonce: str = "", fence: str = "", cancel: CancelToken | None = None
+        self,
+        run_id: str,
+        nonce: str = "",
+        fence: str = "",
+        cancel: CancelToken | None = None,
+        store: Store | None = None,
     ) -> RedisJournal:
-        """Writing needs the run's `nonce`. Its driver also gives its `fence`."""
-        files = self._files(run_id, cancel or CancelToken())
+        """Writing needs the run's `nonce`. Its driver also gives its `fence`.
+
+        Its files are in `store`, or else in Redis.
+        """
+        files = self._files(run_id, cancel or CancelToken(), store)
         return RedisJournal(self._connection, files, run_id, nonce, fence)
 
     def worker_journal(
-        self, job: ReceivedJob, cache: FileCacheSettings, cancel: CancelToken, blank: bool
+        self,
+        job: ReceivedJob,
+        cache: FileCacheSettings,
+        cancel: CancelToken,
+        blank: bool,
+        store: Store | None,
     ) -> WorkerJournal:
         run_id, older = job.run_id, job.version < 4
         shared = BlobsOfOlderRun(self._freight, run_id, cancel) if older else None
-        files = CachedBlobs(shared or self._files(run_id, cancel), cache, cancel)
+        files = CachedBlobs(shared or self._files(run_id, cancel, store), cache, cancel)
         journal = WorkerJournal(self._connection, files, run_id, job.nonce, cancel, blank)
         journal.for_older_release = older
         return journal
@@ -92,16 +107,23 @@ class RunStore:
         return self.read(record.run_id) or record
 
     def submit(
-        self, record: RunRecord, files: Workspace, entries: Iterable[Entry] = ()
+        self,
+        record: RunRecord,
+        files: Workspace,
+        entries: Iterable[Entry] = (),
+        store: Store | None = None,
     ) -> RunRecord:
         """Hand a run to the orchestrators. If its id is taken, return that run instead.
 
-        `entries` are its journal so far. Their files must be in the same store as `files`.
+        `entries` are its journal so far. Their files must be in the same place as `files`.
+        `store` is this host's.
         """
         stored = self.create(record)
         # Also for a run that was there, in case whoever submitted it died half way.
         if stored.status == "queued" and stored.spec.files == files.digest:
-            journal = self.journal(stored.run_id, stored.nonce)
+            journal = self.journal(
+                stored.run_id, stored.nonce, store=store_for(stored.spec.store, store)
+            )
             if stored.nonce == record.nonce:
                 journal.restore(entries, files.blobs)
             files.copied_to(journal)

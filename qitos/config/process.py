@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from qitos.cluster.keyring import EndpointKey, Keyring
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import JOB_LANES
+from qitos.cluster.store import store_at
 from qitos.core.host import HostSettings
 from qitos.core.model import ModelSpec
 from qitos.engine.catalog import Catalog
@@ -20,6 +21,9 @@ from qitos.recipes.methods import built_in_catalog
 
 class ProcessSettings(BaseModel):
     redis: str = Field(default="", repr=False)
+    store: str | None = None
+    store_id: str | None = None
+    """Their parent asks for it, so that processes can start and serve during an outage."""
     lanes: tuple[str, ...] = JOB_LANES
     pool: str = "default"
     slots: int = 64
@@ -47,5 +51,5 @@ class ProcessSettings(BaseModel):
             sys.path.insert(0, self.folder)
         keyring = Keyring(self.endpoint_keys)
         catalog = Catalog([*self.apps, *mcp_specialists(self.host)], built_in_catalog())
-        local = LocalSetup(catalog, keyring, self.host)
+        local = LocalSetup(catalog, keyring, self.host, store=store_at(self.store, self.store_id))
         return replace(local, models=local.router(self.model, self.roles))

@@ -37,6 +37,7 @@ _ENVIRONMENT = {
     "base_url": "OPENAI_BASE_URL",
     "redis": "QITOS_REDIS_URL",
     "prefix": "QITOS_PREFIX",
+    "store": "QITOS_STORE",
     "config": "QITOS_CONFIG",
     "apps": "QITOS_APPS",
 }
@@ -238,6 +239,17 @@ def cluster_address(arguments: Arguments) -> Address | None:
     file = read_config(given["config"], only=keys - given.keys()) if "config" in given else {}
     chosen = file | {key: given[key] for key in keys & given.keys()}
     return validated(Settings, chosen, "the settings").address
+
+
+def chosen_store(arguments: Arguments, environment: Mapping[str, str] = os.environ) -> str | None:
+    """The same for the store."""
+    given = _preset(environment) | plain(arguments)
+    if "store" not in given and (path := given.get("config")):
+        given = read_config(path, only={"store"})
+        has_own_code = read_yaml(path, "config").keys() & {"agent", "critics"}
+        if has_own_code and not str(given.get("store")).startswith(("s3:", "file:")):
+            return None  # It is a parameter of that code.
+    return validated(Settings, {"store": given.get("store")}, "the settings").store
 
 
 def model_and_budget(

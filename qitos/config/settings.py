@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, InstanceOf, field_validator
+from pydantic import AfterValidator, Field, InstanceOf, field_validator
 
 from qitos.cluster.address import Address
+from qitos.cluster.store_url import store_url
 from qitos.config.arguments import assignments
 from qitos.config.file import spelled
 from qitos.config.models import LIMITS, Models, with_default_key, with_limits
@@ -43,6 +44,7 @@ class Settings(HostSettings, RunOptions):
     apps: list[str] = Field(default=[])
     redis: str | None = Field(default=None, repr=False)
     prefix: str | None = None
+    store: Annotated[str, AfterValidator(store_url)] | None = None
     processes: int = Field(default=1, gt=0, le=MOST_PROCESSES)
     concurrency: int | None = Field(default=None, gt=0)
     max_steps: int | None = Field(default=None, gt=0)
@@ -137,6 +139,7 @@ class Settings(HostSettings, RunOptions):
         modules = [one.partition(":")[0] for one in named]
         return ProcessSettings(
             redis=address.full_url if address else "",
+            store=self.store,
             slots=self.concurrency or ProcessSettings.model_fields["slots"].default,
             apps=list(dict.fromkeys([*self.apps, *modules, *named])),
             host=self.host(),

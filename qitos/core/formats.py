@@ -74,6 +74,7 @@ JOURNAL = Format(_unchanged)  # 2: a call's messages refer to earlier entries
 WORKSPACE = Format(_unchanged, _unchanged)  # 2: symbolic links. 3: changes to a `base`.
 # An upgrade takes and returns the SQLite connection, within a transaction.
 HISTORY = Format(_with_pieces)
+STORE = Format()
 EXPORT = Format()
 EVALUATION = Format(
     lambda manifest: manifest | {"releases": ["0.1.0"]}, _unchanged

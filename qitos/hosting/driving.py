@@ -179,7 +179,9 @@ def drive_samples(settings: ProcessSettings, given: dict[str, Any]) -> int:
         with (
             Cluster(address, patience=5) if brief.own_workers else Cluster(address) as cluster,
             HistoryStore(settings.home or default_home()) as history,
-            closing(Driver(cluster, history, given["name"], brief.own_workers)) as driver,
+            closing(
+                Driver(cluster, history, given["name"], brief.own_workers, local.store)
+            ) as driver,
         ):
             scorer = choose_scorer(brief.scorer) if brief.scorer else Scorer()
             sampler = SampleRunner(

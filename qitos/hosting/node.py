@@ -26,6 +26,7 @@ class ClusterNode(ExitStack):
             "pool": settings.pool,
             "offers": local.catalog.names(),
             "search": bool(local.host.web.search),
+            "store": settings.store_id,
         }
         self._name = name
         self._cluster = self.enter_context(Cluster(Address.parse(settings.redis), float("inf")))
@@ -33,7 +34,7 @@ class ClusterNode(ExitStack):
         self.handler: Handler
         if RUNS_LANE in settings.lanes:
             history = self.enter_context(HistoryStore(settings.home or default_home()))
-            self._driver = Driver(self._cluster, history, name)
+            self._driver = Driver(self._cluster, history, name, store=local.store)
             self.callback(self._driver.close)
             self.handler = partial(self._driver.drive_claim, local)
         else:

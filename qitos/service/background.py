@@ -22,8 +22,8 @@ _WINDING_DOWN_SECONDS = 30
 
 
 class BackgroundService(Service):
-    def __init__(self, address: Address | None, remote: bool) -> None:
-        super().__init__(address, 60, remote)
+    def __init__(self, address: Address | None, remote: bool, store: str | None) -> None:
+        super().__init__(address, 60, remote, store)
         self._drivers = SharedDrivers(keep_last=True)
         self._threads: dict[threading.Thread, Launch] = {}
         self._driven_on: WeakValueDictionary[str, Cluster] = WeakValueDictionary()
@@ -59,6 +59,11 @@ class BackgroundService(Service):
             time.sleep(0.05)
         if not self.remote:
             self._drive(launch)
+        elif self.cluster and (earlier := launch.earlier) and earlier.finished:
+            self.cluster.runs.forget(record.run_id)  # Redis may have an earlier ending.
+            self.cluster.runs.submit(
+                record.reopened("queued"), launch.inputs, earlier.entries(), self.store
+            )
         elif not (self.cluster and self.cluster.runs.requeue(record)):
             raise UsageError(f"The run {record.run_id} is under way. Cancel it, or wait for it.")
 

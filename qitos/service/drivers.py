@@ -35,6 +35,8 @@ def driver_on(
     """A driver on `cluster`, or on an embedded one that ends with the block."""
     own_workers = cluster is None
     with ExitStack() as stack:
+        if local.store:
+            process = process.changed(store_id=local.store.prepare())
         if cluster is None:
             if process.host.sandbox.python:  # Refuse a wrong one before any call is paid for.
                 with suppress(SandboxUnavailable):
@@ -49,7 +51,7 @@ def driver_on(
             )
         dismiss_unused()
         name = prefix + process_name()
-        yield stack.enter_context(closing(Driver(cluster, history, name, own_workers)))
+        yield stack.enter_context(closing(Driver(cluster, history, name, own_workers, local.store)))
 
 
 class SharedDrivers:

@@ -35,6 +35,8 @@ def origin_of(
     if settings.path:
         flags["config"] = os.path.abspath(os.path.expanduser(settings.path))
     flags["apps"] = [_absolute(app) for app in process.apps]
+    if settings.store:
+        flags["store"] = settings.store
     if not settings.models.object_key:  # Or `resume` would send OPENAI_API_KEY there.
         flags["base_url"] = settings.models.url
     return {"flags": flags, "folder": process.folder, "cluster": cluster and str(cluster.address)}

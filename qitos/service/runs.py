@@ -12,9 +12,10 @@ from itertools import chain
 from qitos.cluster import Cluster
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import Fork, RunRecord, RunSpec
+from qitos.cluster.store import store_for
 from qitos.config.arguments import Arguments
 from qitos.config.process import ProcessSettings
-from qitos.config.reading import read_settings
+from qitos.config.reading import chosen_store, cluster_address, read_settings
 from qitos.config.settings import Settings
 from qitos.core.errors import UsageError
 from qitos.engine.inputs import Files, check_task, gather
@@ -29,7 +30,7 @@ from qitos_orchestrator.archive import Archive, Found
 from qitos_orchestrator.assembly import Assembly, assemble
 from qitos_orchestrator.driver import DriveOrder, Driver
 from qitos_orchestrator.locks import holding, is_held, run_lock
-from qitos_orchestrator.steering import answer_question, copy_steps, inherited_by
+from qitos_orchestrator.steering import answer_question, copy_entries, copy_steps, inherited_by
 
 
 @dataclass(frozen=True)
@@ -60,19 +61,33 @@ def record_for(
     """
     if earlier is None:
         return RunRecord.new(spec, run_id)
-    for part in ("task", "method", "files"):
-        if getattr(earlier.spec, part) != getattr(spec, part):
-            what = "other files" if part == "files" else f"another {part}"
-            message = f"The run {run_id} has {what}. Use a new --run-id (run_id=)."
-            if not lenient:
-                raise UsageError(message)
-            warnings.warn(f"{message} This call goes on with the earlier run.", stacklevel=4)
-            break
+    if what := _difference(earlier.spec, spec):
+        message = f"The run {run_id} has {what}. Use a new --run-id (run_id=)."
+        if not lenient:
+            raise UsageError(message)
+        warnings.warn(f"{message} This call goes on with the earlier run.", stacklevel=4)
     return earlier.changed(spec=spec)
+
+
+def _difference(earlier: RunSpec, spec: RunSpec) -> str | None:
+    parts = {"task": "another task", "method": "another method", "files": "other files"}
+    return next((parts[one] for one in parts if getattr(earlier, one) != getattr(spec, one)), None)
+
+
+def _placed(spec: RunSpec, earlier: Found | None, local: LocalSetup) -> RunSpec:
+    """A run's files stay where they are while Redis has it. Otherwise this host's store decides."""
+    if earlier and earlier.redis:
+        return spec.model_copy(update={"store": earlier.record.spec.store})
+    return spec.model_copy(update={"store": local.store and local.store.prepare()})
 
 
 class Service(Archive):
     """A remote one only hands runs to a cluster: it reads no environment and keeps no history."""
+
+    @staticmethod
+    def at(arguments: Arguments, patience: float = 300) -> "Service":
+        """For the cluster and the store that these name, whatever else they lack."""
+        return Service(cluster_address(arguments), patience, store=chosen_store(arguments))
 
     def settings(self, arguments: Arguments) -> Settings:
         return read_settings(arguments, environment={} if self.remote else os.environ)
@@ -86,9 +101,10 @@ class Service(Archive):
         detached: bool = False,
     ) -> Launch:
         check_task(task)
-        if settings.address != (self.cluster.address if self.cluster else None):
+        own = (self.cluster and self.cluster.address, self.store and self.store.url)
+        if (settings.address, settings.store or own[1]) != own:
             raise UsageError(
-                "A run cannot name another cluster. Give that URL or config to Client()."
+                "A run cannot name another cluster or store. Give that URL or config to Client()."
             )
         inputs = gather(files, logging.getLogger("qitos").info, settings.file_limits)
         process = settings.process()
@@ -96,6 +112,9 @@ class Service(Archive):
         spec = new_spec(settings, process, local, task, self.remote)
         spec = spec.model_copy(update={"files": inputs.digest})
         earlier = self.lookup(run_id) if run_id else None
+        if earlier and earlier.finished and _difference(earlier.record.spec, spec):
+            earlier = earlier if earlier.stored else None  # Another cluster may use the id too.
+        spec = _placed(spec, earlier, local)
         record = record_for(spec, run_id, earlier.record if earlier else None, lenient=self.remote)
         origin = origin_of(settings, process, self.cluster)
         # A detached run may leave its model to the orchestrators.
@@ -108,7 +127,7 @@ class Service(Archive):
         environment = {} if self.remote else os.environ
         settings, process, origin = set_up_again(run, arguments, defaults or {}, environment)
         local = self._local(settings, process, has_model=run.record.spec.model is not None)
-        spec = overridden(run.record.spec, arguments, settings, local)
+        spec = _placed(overridden(run.record.spec, arguments, settings, local), run, local)
         record = run.record.changed(spec=spec)
         order = DriveOrder(record, local, None, self._assemble(spec, local), origin)
         return Launch(order, settings, process, run.cluster, Workspace(run.blobs, spec.files), run)
@@ -138,7 +157,9 @@ class Service(Archive):
         }
         record = RunRecord.new(stored.spec.model_copy(update=own), run_id)
         launch = self.resume(replace(parent, record=record), arguments, defaults)
-        launch = replace(launch, earlier=None)
+        spec = _placed(launch.record.spec, None, launch.order.local)
+        order = replace(launch.order, record=launch.record.changed(spec=spec))
+        launch = replace(launch, order=order, earlier=None)
         if self.remote:
             return replace(
                 launch, inherited=[*inherited_by(launch.record, stored, parent.entries())]
@@ -171,18 +192,22 @@ class Service(Archive):
         if not self.remote:  # First, since it can restore the files to a Redis that loses them.
             launch.inputs.copied_to(self.history)
             self.history.save_run(record, "", launch.order.origin)
-        return self.cluster.runs.submit(record, launch.inputs, launch.inherited)
+        return self.cluster.runs.submit(record, launch.inputs, launch.inherited, self.store)
 
     @contextmanager
     def driver_for(self, launch: Launch, shared: SharedDrivers | None = None) -> Iterator[Driver]:
         """Take this host's lock on the run, and have a cluster and a driver ready for it."""
         run_id, cluster, process = launch.record.run_id, launch.cluster, launch.process
         spec = launch.record.spec
+        store_for(spec.store, launch.order.local.store)
         # A cluster's workers have their own keys for the other roles.
         for model in [spec.model, *(() if cluster else chain(*spec.roles.values()))]:
             require_key(model, launch.order.local)
         busy = f"Another command is driving {run_id}. Stop it with `qitos cancel {run_id}`."
         with holding(run_lock(self.history.home, run_id), busy):
+            if launch.earlier and launch.earlier.finished:
+                earlier = launch.earlier
+                copy_entries(earlier.entries(), earlier.blobs, launch.record.nonce, self.history)
             stored = launch.earlier and launch.earlier.stored
             if cluster and stored and stored.driver.startswith(COMMAND):
                 cluster.pools.bury(stored.driver)  # It would hold this lock if it were alive.

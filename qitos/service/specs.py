@@ -90,6 +90,7 @@ def new_spec(
         roles=process.roles,
         budget=settings.budget(),
         review=settings.review,
+        store=local.store.prepare() if local.store else None,
     )
 
 

@@ -98,7 +98,7 @@ def test_kubernetes_runs_the_commands_that_compose_does(role):
 
 
 @pytest.mark.parametrize("read", [from_compose, from_systemd])
-def test_the_commands_make_a_cluster_that_drains(read, start, scripted_endpoint):
+def test_the_commands_make_a_cluster_that_drains(read, start, scripted_endpoint, s3_url):
     port, stopping = free_port(), []
 
     def reply(request):
@@ -133,6 +133,7 @@ def test_the_commands_make_a_cluster_that_drains(read, start, scripted_endpoint)
         assert Path(program).name == "qitos"
         url = service.url.replace("redis:6379", f"127.0.0.1:{port}")
         env = {"QITOS_REDIS_URL": url, "QITOS_MODEL": "m", "OPENAI_BASE_URL": endpoint.url}
+        env |= {"QITOS_STORE": s3_url, "QITOS_HOME": role}
         started[role] = start(*arguments, program=QITOS, env=env)
     eventually(lambda: all(map(healthy, ports.values())))
     _, _, *check = compose_services()["worker"]["healthcheck"]["test"]
@@ -147,6 +148,8 @@ def test_the_commands_make_a_cluster_that_drains(read, start, scripted_endpoint)
         assert command.wait().code == 0
         assert all(json.loads(line)["message"] for line in command.stderr.splitlines())
     assert start(*moved, program=[sys.executable]).wait().code == 1
+    with Client(store=s3_url) as client:
+        assert [run.task for run in client.runs()] == ["hello"]
 
 
 def test_keda_counts_every_job_that_waits_or_runs_for_workers():

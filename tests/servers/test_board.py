@@ -18,6 +18,7 @@ import pytest
 from aiohttp import web
 
 from apps.reading import Reader
+from qitos import Client
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
 from qitos.cluster.records import RunRecord, RunSpec
@@ -58,10 +59,10 @@ class Board:
 
 
 @contextmanager
-def serving(cluster=None, guard=None):
+def serving(cluster=None, guard=None, store=None):
     """Always on loopback, whichever address the guard was told of."""
     loop, listener = asyncio.new_event_loop(), socket.create_server(("127.0.0.1", 0))
-    with Service(cluster and Address.of(cluster), patience=0) as archive:
+    with Service(cluster and Address.of(cluster), patience=0, store=store) as archive:
         runner = web.AppRunner(board_app(archive, guard or Guard("127.0.0.1")))
         thread = threading.Thread(target=loop.run_forever)
         thread.start()
@@ -280,3 +281,23 @@ def test_the_command_serves_on_loopback_and_explains_its_refusals(start, monkeyp
     assert "at least 16" in invoke("board", "--port", str(url.port)).stderr
     assert command.send(signal.SIGTERM).wait().code == 0
     assert "Traceback" not in command.stderr
+
+
+def test_another_hosts_finished_runs_come_from_the_store(tmp_path, monkeypatch, scripted_endpoint):
+    folder, endpoint = tmp_path / "store", scripted_endpoint({"direct": "42"})
+    with Client(store=folder.as_uri(), model="m", base_url=endpoint.url) as client:
+        client.submit("go", "direct", {"a.txt": "hi"}, "theirs").result(60)
+    monkeypatch.setenv("QITOS_HOME", str(tmp_path / "another host"))
+    with serving(store=folder.as_uri()) as board:
+        store(board.history, "ours")
+        board.history.flush()
+        assert (board.ids(), board.ids(q="their")) == (["ours", "theirs"], ["theirs"])
+        shown = board.api("runs/theirs")
+        [call] = [one for one in shown["entries"] if one["kind"] == "call"]
+        assert "go" in str(board.api("runs/theirs/entry", key=call["key"])["data"]["messages"])
+        assert board.api("runs/theirs", cursor=shown["cursor"])["entries"] == []
+        assert board.request("/api/runs/theirs/file?path=a.txt").body == b"hi"
+        folder.rename(tmp_path / "aside")
+        folder.touch()
+        assert board.ids() == ["ours"]
+        assert "Cannot use the store" in board.api("runs")["notice"]

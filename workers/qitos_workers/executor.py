@@ -9,6 +9,7 @@ from qitos.cluster.journal import LostRun
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.payload import read_job
 from qitos.cluster.queues import read_payload
+from qitos.cluster.store import store_for
 from qitos.cluster.ticker import Ticker
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import AuthenticationFailed, Cancelled, JobRefused
@@ -34,7 +35,9 @@ class Executor:
     ) -> None:
         job = read_job(payload, self._local)
         ticket, path = job.ticket, keys.path_of(job.ticket.key)
-        journal = self._cluster.runs.worker_journal(job, self._local.host.file_cache, cancel, blank)
+        store = store_for(job.store, self._local.store, f"worker {self._name}")
+        cache = self._local.host.file_cache
+        journal = self._cluster.runs.worker_journal(job, cache, cancel, blank, store)
         if payload["version"] == 1 and not blank:  # An older worker may have done a part of it.
             ticket = replace(ticket, standing=below(standing_in(journal.entries()), path))
         pieces = self._cluster.runs.pieces(job.run_id, job.nonce)

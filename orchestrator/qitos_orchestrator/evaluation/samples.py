@@ -98,6 +98,9 @@ class SampleRunner:
     """For scoring: the environment of hidden tests, and the judge's prompts."""
 
     def _drive(self, record: RunRecord, **more: Any) -> RunRecord:
+        if not self.new and (begun := self.driver.cluster.runs.read(record.run_id)):
+            placed = record.spec.model_copy(update={"store": begun.spec.store})
+            record = record.changed(spec=placed)  # Its files stay where they are.
         common: dict[str, Any] = {"watch": self.watch, "cancel": self.cancel, "new": self.new}
         return self.driver.drive(DriveOrder(record, self.local, **common, **more)).record
 
@@ -126,7 +129,8 @@ class SampleRunner:
         """Give the run to the orchestrators, or take it back from them if it has ended."""
         if record := self._answered(sample.run_id) or self.collect(sample, wait=False):
             return record
-        self.driver.cluster.runs.submit(*self._new(sample, spec, keep=_UNTIL_COLLECTED))
+        record, files = self._new(sample, spec, keep=_UNTIL_COLLECTED)
+        self.driver.cluster.runs.submit(record, files, store=self.driver.store)
         return None
 
     def collect(self, sample: Sample, wait: bool) -> RunRecord | None:
@@ -174,6 +178,7 @@ class SampleRunner:
                 in_python=True,
                 options=self.options,
                 files=files.digest,
+                store=self.driver.store.identify() if self.driver.store else None,
                 bulk=True,
                 retention=0,
             )

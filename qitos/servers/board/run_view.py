@@ -58,8 +58,9 @@ def _described(record: RunRecord) -> dict[str, Any]:
 
 def progress(found: Found, cursor: str = "") -> dict[str, Any]:
     """The record, and the entries since the reply that gave `cursor`."""
-    # Redis and history hold the entries in different orders, so a count is good for only one.
-    source = f"{found.record.nonce}-{'redis' if found.redis else 'history'}"
+    # Each place holds the entries in its own order, so a count is good for only one.
+    place = "redis" if found.redis else "store" if found.finished else "history"
+    source = f"{found.record.nonce}-{place}"
     counted_in, _, count = cursor.rpartition(":")
     seen = int(count) if counted_in == source and count.isdecimal() and len(count) < 10 else 0
     entries = found.entries(seen)

@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, StrictBool, ValidationError
 
 from qitos.cluster.runs import UnknownRun
+from qitos.cluster.store_url import StoreError
 from qitos.core.errors import ClusterError, QitosError, TooLarge, ToolError, UsageError
 from qitos.core.limits import MAX_TASK_BYTES
 from qitos.core.tool import explain
@@ -22,7 +23,7 @@ from qitos.service.runs import Service
 from qitos_orchestrator.archive import Found
 
 LIVE_RUNS = 500
-"""How many of the cluster's newest runs the list takes from Redis."""
+"""How many of the newest runs the list takes from Redis, and from the store."""
 _FROM_HISTORY = "Redis does not answer, so this is from local history."
 QueryT = TypeVar("QueryT", bound=BaseModel)
 View = Callable[[web.Request], dict[str, Any]]
@@ -48,7 +49,7 @@ class _Views:
         try:
             return self._service.find(run_id), None
         except ClusterError:
-            if found := self._service.in_history(run_id):
+            if found := self._service.without_redis(run_id):
                 return found, _FROM_HISTORY
             raise
 
@@ -57,6 +58,10 @@ class _Views:
             live, notice = self._service.live(LIVE_RUNS), None
         except ClusterError:
             live, notice = [], _FROM_HISTORY
+        try:
+            live = self._service.with_finished(live, LIVE_RUNS)
+        except StoreError as error:
+            notice = str(error)
         return list_runs(self._service.history, live, _query(request, Filter)) | {"notice": notice}
 
     def run(self, request: web.Request) -> dict[str, Any]:

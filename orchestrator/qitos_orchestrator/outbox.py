@@ -1,0 +1,94 @@
+"""Sends ended runs from history to the store. A file marks each one until it has arrived."""
+
+import logging
+import secrets
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from qitos.cluster.records import RunRecord
+from qitos.cluster.store import Store, side_by_side
+from qitos.cluster.store_url import StoreAway
+from qitos.core.errors import QitosError
+from qitos.engine.journal import fingerprint
+from qitos_orchestrator.finished import FinishedRuns
+from qitos_orchestrator.history import HistoryStore
+from qitos_orchestrator.locks import claiming
+
+log = logging.getLogger("qitos")
+_RETRY_SECONDS = 5
+_complaints: set[str] = set()
+"""Shared, since a command and its driver each have an outbox."""
+
+
+class Outbox:
+    """It also sends what other processes with this history and store have left behind."""
+
+    def __init__(self, history: HistoryStore, store: Store) -> None:
+        self._history = history
+        self._runs = FinishedRuns(store)
+        self._folder = history.home / "outbox" / fingerprint(store.url)
+        self._wanted = threading.Event()
+        self._closing = False
+        self._sending = threading.Thread(target=self._keep_sending, daemon=True)
+        self._sending.start()
+
+    def add(self, record: RunRecord) -> None:
+        """History must hold its ending already."""
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            # A name of its own, since the run's last ending may be on its way just now.
+            (self._folder / f"{record.nonce}.{secrets.token_hex(4)}").touch()
+        except OSError as error:
+            log.warning("The run %s will not reach the store: %s", record.run_id, error)
+        self._wanted.set()
+
+    def _keep_sending(self) -> None:
+        while True:
+            is_last = self._closing
+            try:
+                self._send_all()
+            except (QitosError, OSError) as error:
+                self._complain(error)
+                is_last = self._closing
+            if is_last:
+                return
+            self._wanted.wait(_RETRY_SECONDS)
+            self._wanted.clear()
+
+    def _send_all(self) -> None:
+        if marks := list(self._folder.glob("*")):
+            self._runs.store.confirm()
+            if all(list(side_by_side(self._send, marks))):
+                _complaints.clear()
+
+    def _send(self, mark: Path) -> bool:
+        history = self._history
+        try:
+            with suppress(FileNotFoundError), claiming(mark) as is_ours:
+                if is_ours:
+                    # One that is under way again will be marked again.
+                    if (record := history.record_of(mark.stem)) and record.ended:
+                        self._runs.save(record, history.entries(record.nonce), history)
+                    mark.unlink()
+        except StoreAway:
+            raise
+        except QitosError as error:  # It may be this run's own trouble, so go on with the others.
+            self._complain(error)
+            return False
+        return True
+
+    def _complain(self, error: Exception) -> None:
+        if str(error) not in _complaints:
+            _complaints.add(str(error))
+            log.warning(
+                "warning: %s Finished runs wait in %s for the next command with this store.",
+                error,
+                self._history.home,
+            )
+
+    def close(self) -> None:
+        """After one last try."""
+        self._closing = True
+        self._wanted.set()
+        self._sending.join()
