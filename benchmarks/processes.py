@@ -59,8 +59,9 @@ class Watch:
         with suppress(psutil.NoSuchProcess):
             times, children = command.cpu_times(), command.children(recursive=True)
             self.own_cpu_seconds = times.user + times.system
-            ended = times.children_user + times.children_system
-            self.children_cpu_seconds = ended + cpu_seconds_of(children)
+            used = times.children_user + times.children_system + cpu_seconds_of(children)
+            # A child that ends during a look is in neither part of the sum.
+            self.children_cpu_seconds = max(self.children_cpu_seconds, used)
             sizes = [one.memory_info().rss for one in (command, *children)]
             self.largest, self.together = max(self.largest, *sizes), max(self.together, sum(sizes))
 
