@@ -12,7 +12,7 @@ import threading
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,17 +54,22 @@ _Statement = tuple[str, tuple[Any, ...]]
 _OFFER_ENTRY = "INSERT OR IGNORE INTO entries (nonce, key, entry) VALUES (?, ?, ?)"
 _SAVE_ENTRY = f"{_OFFER_ENTRY} ON CONFLICT (nonce, key) DO UPDATE SET entry = excluded.entry"
 _SAVE_PIECE = "INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)"
-_ROWS_AT_ONCE = 100
+_ROWS_AT_ONCE = 90  # An older SQLite takes 999 values in a statement.
 _BLOB_BATCH_BYTES = 4 * MIB
 
 
 def _merged(statements: list[_Statement]) -> Iterator[_Statement]:
-    """Insert many rows with one statement, since each statement costs a wait for the GIL."""
-    yield from (one for one in statements if one[0] not in (_SAVE_PIECE, _SAVE_ENTRY))
-    for insert in (_SAVE_PIECE, _SAVE_ENTRY):
-        start, row, end = re.split(r"(\(\?[?, ]*\))", insert)
-        for some in batched((one for sql, one in statements if sql == insert), _ROWS_AT_ONCE):
-            yield start + ", ".join([row] * len(some)) + end, tuple(chain(*some))
+    """Insert many rows with one statement.
+
+    Each statement costs a wait for the GIL, during which no other process can write.
+    """
+    ordered = sorted(statements, key=lambda one: (one[0] == _SAVE_ENTRY, one[0] == _SAVE_PIECE))
+    for sql, alike in groupby(ordered, key=lambda one: one[0]):
+        if not (row := re.search(r"(?<=VALUES )\(.*?\)", sql)):
+            yield from alike
+            continue
+        for some in batched((values for _, values in alike), _ROWS_AT_ONCE):
+            yield sql.replace(row[0], ", ".join([row[0]] * len(some))), tuple(chain(*some))
 
 
 def _version(database: sqlite3.Connection) -> int:

@@ -28,7 +28,6 @@ from qitos.core.options import RunOptions
 from qitos.engine import events
 from qitos.engine.journal import Entry
 from qitos.hosting import PROCESS_COMMAND
-from qitos.models import warm_up
 from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.evaluation.arms import Arm
 from qitos_orchestrator.evaluation.folder import Row
@@ -174,7 +173,6 @@ def drive_samples(settings: ProcessSettings, given: dict[str, Any]) -> int:
         for name, spec in brief.specs.items():
             if Arm(name, spec).settings(local.catalog) != brief.settings[name]:
                 raise UsageError(f"The code of {name} has changed since the command began.")
-        warm_up()
         address = Address.parse(settings.redis)
         with (
             Cluster(address, patience=5) if brief.own_workers else Cluster(address) as cluster,

@@ -94,10 +94,10 @@ def test_a_bad_key_stops_it_and_leaves_no_row(run, scripted_endpoint, tmp_path):
     assert not rows_in(tmp_path / "out")
 
 
-def test_a_sample_that_kills_its_drivers_stops_it_with_the_cause(run, scripted_endpoint):
+def test_a_sample_that_kills_its_drivers_stops_it_with_the_cause(run, scripted_endpoint, redis_url):
     endpoint = scripted_endpoint({"*": "crash"})
     with pytest.raises(QitosError, match=r"3 processes died .* status 7"):
-        run(endpoint, WHEREABOUTS, lambda *_: True, tasks=TASKS[:1])
+        run(endpoint, WHEREABOUTS, lambda *_: True, tasks=TASKS[:1], cluster=redis_url)
     assert len(endpoint.log) == 1
 
 

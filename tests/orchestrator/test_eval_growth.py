@@ -35,8 +35,8 @@ def test_a_slow_endpoint_a_short_evaluation_or_a_blip_gets_none():
 
 
 def test_only_a_role_that_is_busy_and_free_grows():
-    assert grown(64, (0.3, 5)) == (1, 8)
-    assert grown(64, (5, 5), free=["drivers"]) == (8, 1)
+    assert grown(64, (0.3, 3)) == (1, 8)
+    assert grown(64, (3, 3), free=["drivers"]) == (8, 1)
 
 
 def test_both_roles_share_the_cores_and_leave_one():

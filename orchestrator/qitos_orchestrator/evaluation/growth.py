@@ -6,8 +6,11 @@ from statistics import fmean
 from typing import Literal
 
 Role = Literal["drivers", "workers"]
-BUSY = 0.7
-"""The mean share of a core at which a role's processes hold the evaluation back."""
+BUSY = 0.5
+"""The mean share of a core at which a role's processes hold the evaluation back.
+
+Samples tend to move in waves, so that each role spends part of its time waiting for the other.
+"""
 WORTH_SECONDS = 4.0
 """With less to do than this, a new process would not make up for its start."""
 
