@@ -153,6 +153,8 @@ class LiveRun(Journal):
         event = entry.event
         if entry.key not in self._entries:
             copy_blobs(entry, self._redis, self._history)
+        elif isinstance(event, events.JobError):
+            return  # It is of an earlier attempt at the job.
         self._keep(entry)
         if isinstance(event, events.Verdict):
             self._wake_the_asker(entry)

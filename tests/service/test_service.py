@@ -15,7 +15,9 @@ from apps.verify_checks import is_42
 from qitos import AsyncClient, Client, QitosError, RuntimeBudget
 from qitos.models import OpenAICompatibleModel
 from qitos.testing import ScriptedModel
+from qitos.testing.endpoint import Raw
 from qitos.testing.scripted import Delayed
+from qitos_orchestrator.live_run import LiveRun
 from support.cli import invoke, refusal
 from support.magentic import one_round, two_rounds
 from support.processes import eventually
@@ -295,3 +297,13 @@ def test_an_arm_or_an_agent_may_have_a_name_that_we_also_use(fake_cluster):
         qitos.evaluate(rows, ["vote"], "exact", "other", set=["n=2"], cluster=cluster)
     with Client(cluster) as client:
         assert client.submit("go", files={"a": ""}, agent="team:a").result(60).answer == "a"
+
+
+def test_a_resume_that_catches_up_is_not_failed_by_the_old_failure(served, monkeypatch):
+    denied = Raw(401, {"error": {"message": "bad key"}})
+    client, endpoint = served({"direct": lambda request: "now" if endpoint.log[1:] else denied})
+    run = client.submit("go", "direct")
+    assert run.result(60).status == "failed"
+    # The driver hears nothing, and so reads the whole journal to find its job's result.
+    monkeypatch.setattr(LiveRun, "receive", lambda self, entry: None)
+    assert run.resume().result(60).answer == "now"
