@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -15,6 +15,7 @@ from qitos.cluster.store_url import StoreError
 from qitos.core.errors import ClusterError, QitosError, TooLarge, ToolError, UsageError
 from qitos.core.limits import MAX_TASK_BYTES
 from qitos.core.tool import explain
+from qitos.engine.blobs import Piece
 from qitos.servers.board import evaluations, run_view
 from qitos.servers.board.guard import Guard
 from qitos.servers.board.listing import Filter, list_runs
@@ -94,10 +95,16 @@ class _Views:
 
     async def file(self, request: web.Request) -> web.Response:
         path = request.query.get("path", "")
-        content = await asyncio.to_thread(
-            lambda: run_view.workspace(self._find(request)[0]).read(path)
-        )
-        return _attachment(content, path.rpartition("/")[2])
+        files = await asyncio.to_thread(lambda: run_view.workspace(self._find(request)[0]))
+        pieces = files.blobs.pieces([await asyncio.to_thread(files.digest_of, path)])
+        first = await asyncio.to_thread(next, pieces)  # While an error can still be the reply.
+
+        async def content(piece: Piece) -> AsyncIterator[bytes]:
+            yield piece.data
+            while not piece.last:
+                yield (piece := await asyncio.to_thread(next, pieces)).data
+
+        return _attachment(content(first), path.rpartition("/")[2])
 
     async def export(self, request: web.Request) -> web.Response:
         html = await asyncio.to_thread(lambda: run_view.export_html(self._find(request)[0]))
@@ -122,7 +129,7 @@ class _Views:
         return evaluations.task_results(self._home, name, task_id)
 
 
-def _attachment(content: bytes, name: str) -> web.Response:
+def _attachment(content: bytes | AsyncIterator[bytes], name: str) -> web.Response:
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='', errors='replace')}"
     return web.Response(
         body=content,
