@@ -28,19 +28,24 @@ class IgnoreRules:
 
     def __init__(self, rules_in: Callable[[str], bytes]) -> None:
         """`rules_in` gives the .gitignore of a folder, where "" is the top."""
-        self._spec = cache(lambda folder: _parsed(rules_in(folder)))
+        self._rules_in = rules_in
+        self._specs = cache(self._specs_above)
         self._ignores_folder = cache(lambda folder: self.ignores(folder, is_folder=True))
 
+    def _specs_above(self, folder: str) -> list[tuple[str, GitIgnoreSpec]]:
+        """The rules that hold in `folder`, the nearest first, each with its own folder."""
+        own = [(folder, _parsed(rules))] if (rules := self._rules_in(folder)) else []
+        return own + self._specs(posixpath.dirname(folder)) if folder else own
+
     def ignores(self, path: str, is_folder: bool = False) -> bool:
-        folder = posixpath.dirname(path)
+        folder = path.rpartition("/")[0]
         if folder and self._ignores_folder(folder):
             return True
-        while True:  # The nearest .gitignore that has an opinion decides.
-            below = path[len(folder) :].lstrip("/") + "/" * is_folder
-            verdict = self._spec(folder).check_file(below).include
-            if verdict is not None or not folder:
-                return bool(verdict)
-            folder = posixpath.dirname(folder)
+        for home, spec in self._specs(folder):  # The nearest that has an opinion decides.
+            below = path[len(home) :].lstrip("/") + "/" * is_folder
+            if (verdict := spec.check_file(below).include) is not None:
+                return verdict
+        return False
 
 
 def _parsed(rules: bytes) -> GitIgnoreSpec:

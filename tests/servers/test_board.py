@@ -194,7 +194,7 @@ def test_entries_come_once_and_in_json_that_a_browser_reads(board):
 
 
 def test_files_download_and_are_never_rendered(board):
-    name, content = 'site/a"\r\nX: é.html', b"<script>1</script>"
+    name, content = 'site/a"\r\nX: é.html', b"<script>1</script>" * 40_000
     files = Workspace().with_files({name: content}).copied_to(board.history)
     store(board.history, "done", files=files.digest)
     wrote = Entry.of("1#a", Tool(name="write", call="write()", files=files.digest))
