@@ -186,12 +186,10 @@ class HistoryStore(Blobs):
         return Entry.decode(rows[0][0]) if rows else None
 
     def lacking(self, digests: Collection[str]) -> list[str]:
-        rows = self.query(
-            """SELECT value FROM json_each(?) WHERE value NOT IN (SELECT digest FROM blobs)
-            AND (SELECT last FROM pieces WHERE digest = value ORDER BY number DESC) IS NOT 1""",
-            json.dumps([*digests]),
-        )
-        return [digest for (digest,) in rows]
+        sql = """SELECT value FROM json_each(?) WHERE value NOT IN (SELECT digest FROM blobs)
+            AND (SELECT last FROM pieces WHERE digest = value ORDER BY number DESC) IS NOT 1"""
+        asked = (self.query(sql, json.dumps(some)) for some in batched(digests, 1000))
+        return [digest for rows in asked for (digest,) in rows]
 
     def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
         for digest in digests:
@@ -241,14 +239,15 @@ class HistoryStore(Blobs):
 
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         """Unlike other writes it waits for each batch, or a large file would pile up in memory."""
-        if lacking := self.lacking(digests):
-            # Hundreds of samples may bring the same files at once.
-            with one_at_a_time((self, max(digests)), CancelToken()):
-                for batch in in_batches(source.pieces(self.lacking(lacking)), _BLOB_BATCH_BYTES):
-                    for piece, frame in batch:
-                        self._write(_SAVE_PIECE, *piece[:3], frame)
-                    self._hurry.set()
-                    self.flush()
+        if not digests:
+            return
+        # Hundreds of samples may bring the same files at once.
+        with one_at_a_time((self, max(digests)), CancelToken()):
+            for batch in in_batches(source.pieces(self.lacking(digests)), _BLOB_BATCH_BYTES):
+                for piece, frame in batch:
+                    self._write(_SAVE_PIECE, *piece[:3], frame)
+                self._hurry.set()
+                self.flush()
 
     def ask_to_cancel(self, nonce: str) -> None:
         """How another terminal reaches a run on an embedded cluster, whose Redis is private."""

@@ -8,7 +8,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -152,14 +152,19 @@ class Entry:
 
 def keep_blobs(digests: Collection[str], source: BlobSource, *stores: Blobs) -> Entry:
     """Have `stores` take the blobs. The entry tells whoever copies the journal to copy them too."""
-    named, listing = sorted(digests), {}
-    if len(named) > _MOST_NAMED:  # As a blob, the list is stored once for all runs on these files.
-        content = "\n".join(named).encode()
-        listing = {digest_of(content): content}
+    named = sorted(digests)
+    listing = _listing(tuple(named)) if len(named) > _MOST_NAMED else {}
     for store in stores:
         store.take(named, source)
         store.put_blobs(listing)
     return blobs_entry(list(listing), lists=True) if listing else blobs_entry(named)
+
+
+@lru_cache(maxsize=2)
+def _listing(digests: tuple[str, ...]) -> dict[str, bytes]:
+    """As a blob, a long list is stored once for all the runs on these files."""
+    content = "\n".join(digests).encode()
+    return {digest_of(content): content}
 
 
 def blobs_entry(digests: list[str], **more: bool) -> Entry:

@@ -41,6 +41,7 @@ class Manifest:
         # Not `cached_property`s, whose one lock all threads would queue for on Python 3.11.
         self._entries: Mapping[str, File] | None = None
         self._folders: frozenset[str] | None = None
+        self._digests: tuple[str, ...] | None = None
 
     @property
     def entries(self) -> Mapping[str, File]:
@@ -56,6 +57,14 @@ class Manifest:
             empty = self.listed.keys() - self.entries.keys()
             self._folders = frozenset(parents(self.listed) | empty)
         return self._folders
+
+    @property
+    def digests(self) -> tuple[str, ...]:
+        """Of all the blobs that it needs, with its own, in order."""
+        if self._digests is None:
+            contents = {file.digest for file in self.listed.values()} - {""}
+            self._digests = tuple(sorted({self.digest, (self.base or self).digest, *contents}))
+        return self._digests
 
     @property
     def size(self) -> int:

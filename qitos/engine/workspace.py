@@ -169,9 +169,7 @@ class Workspace:
 
     def copied_to(self, blobs: Blobs) -> "Workspace":
         if self.digest:
-            manifest = self.manifest
-            manifests = {self.digest, (manifest.base or manifest).digest}
-            blobs.take(manifests | {file.digest for file in self.entries().values()}, self.blobs)
+            blobs.take(self.manifest.digests, self.blobs)
         return Workspace(blobs, self.digest)
 
     def with_files(self, files: Mapping[str, Source]) -> "Workspace":
