@@ -83,7 +83,9 @@ class Driver:
         own_workers: bool = False,
         store: Store | None = None,
     ) -> None:
-        """With `own_workers`, they were started for this driver and need no checking."""
+        """With `own_workers`, they were started for this driver, and share its history."""
+        if own_workers:
+            cluster.runs.keep_files_in(history)
         self.cluster = cluster
         self.history = history
         self.name = name

@@ -8,7 +8,7 @@ from tempfile import SpooledTemporaryFile
 from qitos.cluster.records import RunRecord
 from qitos.cluster.store import Download, Store, side_by_side
 from qitos.cluster.store_blobs import StoreBlobs
-from qitos.engine.blobs import PIECE_BYTES, BlobSource, cut
+from qitos.engine.blobs import CHUNK_BYTES, BlobSource, cut
 from qitos.engine.journal import Entry, copy_blobs
 from qitos.engine.sharing import Reader
 
@@ -75,7 +75,7 @@ class FinishedRuns:
             self._write(f"newest/{name}", record, ())
 
     def _write(self, name: str, record: RunRecord, entries: Iterable[Entry]) -> None:
-        with SpooledTemporaryFile(4 * PIECE_BYTES) as lines:
+        with SpooledTemporaryFile(4 * CHUNK_BYTES) as lines:
             lines.write(f"{record.encode()}\n".encode())
             for entry in entries:
                 lines.write(f"{entry.encoded}\n".encode())

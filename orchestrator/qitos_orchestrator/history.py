@@ -22,7 +22,7 @@ from qitos.core.cancel import CancelToken, one_at_a_time
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.limits import MIB
 from qitos.core.usage import Usage
-from qitos.engine.blobs import Blobs, BlobSource, Piece, batched, cut, in_batches, unpacked
+from qitos.engine.blobs import Blobs, BlobSource, Chunk, batched, cut, in_batches, unpacked
 from qitos.engine.journal import Entry
 
 log = logging.getLogger("qitos")
@@ -53,7 +53,7 @@ COMMIT;
 _Statement = tuple[str, tuple[Any, ...]]
 _OFFER_ENTRY = "INSERT OR IGNORE INTO entries (nonce, key, entry) VALUES (?, ?, ?)"
 _SAVE_ENTRY = f"{_OFFER_ENTRY} ON CONFLICT (nonce, key) DO UPDATE SET entry = excluded.entry"
-_SAVE_PIECE = "INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)"
+_SAVE_CHUNK = "INSERT OR IGNORE INTO chunks VALUES (?, ?, ?, ?)"
 _ROWS_AT_ONCE = 90  # An older SQLite takes 999 values in a statement.
 _BLOB_BATCH_BYTES = 4 * MIB
 
@@ -63,7 +63,7 @@ def _merged(statements: list[_Statement]) -> Iterator[_Statement]:
 
     Each statement costs a wait for the GIL, during which no other process can write.
     """
-    ordered = sorted(statements, key=lambda one: (one[0] == _SAVE_ENTRY, one[0] == _SAVE_PIECE))
+    ordered = sorted(statements, key=lambda one: (one[0] == _SAVE_ENTRY, one[0] == _SAVE_CHUNK))
     for sql, alike in groupby(ordered, key=lambda one: one[0]):
         if not (row := re.search(r"(?<=VALUES )\(.*?\)", sql)):
             yield from alike
@@ -187,16 +187,16 @@ class HistoryStore(Blobs):
 
     def lacking(self, digests: Collection[str]) -> list[str]:
         sql = """SELECT value FROM json_each(?) WHERE value NOT IN (SELECT digest FROM blobs)
-            AND (SELECT last FROM pieces WHERE digest = value ORDER BY number DESC) IS NOT 1"""
+            AND (SELECT last FROM chunks WHERE digest = value ORDER BY number DESC) IS NOT 1"""
         asked = (self.query(sql, json.dumps(some)) for some in batched(digests, 1000))
         return [digest for rows in asked for (digest,) in rows]
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
         for digest in digests:
-            sql, number = "SELECT last, frame FROM pieces WHERE digest = ? AND number = ?", 0
+            sql, number = "SELECT last, frame FROM chunks WHERE digest = ? AND number = ?", 0
             while rows := self.query(sql, digest, number):
                 last, frame = rows[0]
-                yield Piece(digest, number, bool(last), unpacked(frame))
+                yield Chunk(digest, number, bool(last), unpacked(frame))
                 if last:
                     break
                 number += 1
@@ -243,9 +243,9 @@ class HistoryStore(Blobs):
             return
         # Hundreds of samples may bring the same files at once.
         with one_at_a_time((self, max(digests)), CancelToken()):
-            for batch in in_batches(source.pieces(self.lacking(digests)), _BLOB_BATCH_BYTES):
-                for piece, frame in batch:
-                    self._write(_SAVE_PIECE, *piece[:3], frame)
+            for batch in in_batches(source.chunks(self.lacking(digests)), _BLOB_BATCH_BYTES):
+                for chunk, frame in batch:
+                    self._write(_SAVE_CHUNK, *chunk[:3], frame)
                 self._hurry.set()
                 self.flush()
 

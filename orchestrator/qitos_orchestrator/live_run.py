@@ -18,7 +18,7 @@ from qitos.core.errors import Abandoned, ClusterError, Halt, QitosError
 from qitos.core.release import VERSION
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
-from qitos.engine.blobs import BlobSource, Piece
+from qitos.engine.blobs import BlobSource, Chunk
 from qitos.engine.journal import Entry, Journal, copy_blobs, keep_blobs
 from qitos.engine.review import open_questions
 from qitos.engine.session import Deliver, Session, Ticket
@@ -237,10 +237,10 @@ class LiveRun(Journal):
     def spent(self) -> Usage:
         return self._spent
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
         lacking = self._history.lacking(digests)
-        yield from self._history.pieces({*digests}.difference(lacking))
-        yield from self._redis.pieces(lacking)
+        yield from self._history.chunks({*digests}.difference(lacking))
+        yield from self._redis.chunks(lacking)
 
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         if digests:

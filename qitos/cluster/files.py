@@ -14,17 +14,17 @@ from qitos.core.limits import MIB
 from qitos.engine.blobs import (
     Blobs,
     BlobSource,
+    Chunk,
     MissingBlob,
-    Piece,
     batched,
+    bundled,
     by_blob,
     cut,
-    digest_of,
     in_batches,
     unpacked,
 )
 
-_BUNDLE_BLOBS = 1000
+_ASKED_AT_ONCE = 500
 _BATCH_BYTES = MIB
 """What one exchange moves, and so how long a cancel waits."""
 _CONNECTIONS = 4
@@ -92,19 +92,19 @@ class RedisBlobs(Blobs):
         if self._cancel.reason:
             raise self._cancel.reason
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
-        for wanted in batched(digests, _BUNDLE_BLOBS // 2):
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
+        for wanted in batched(digests, _ASKED_AT_ONCE):
             number = 0
             while wanted:
                 given = (self._run_id, _BATCH_BYTES, number, *wanted)
-                for count, frame in self._freight.run("get_pieces", *given):
+                for count, frame in self._freight.run("get_chunks", *given):
                     if count < 0:
                         raise MissingBlob(
                             "Redis no longer has this run's files. "
                             "They may have expired or been evicted."
                         )
                     if count:
-                        yield Piece(wanted[0], number, number + 1 == count, unpacked(frame))
+                        yield Chunk(wanted[0], number, number + 1 == count, unpacked(frame))
                     else:
                         yield from cut(wanted[0], io.BytesIO(frame))
                     if (number := number + 1) >= count:
@@ -115,14 +115,12 @@ class RedisBlobs(Blobs):
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         uploaded = []
         try:
-            for members in batched(sorted(digests), _BUNDLE_BLOBS):
-                listing = " ".join(members)
-                bundle = digest_of(listing.encode())[:32]
+            for bundle, members in bundled(digests).items():
                 # Hundreds of samples may bring the same files at once.
                 with one_at_a_time((self._freight, bundle), self._cancel):
-                    if lacking := self._hold(bundle, listing):
+                    if lacking := self._hold(bundle, " ".join(members)):
                         uploaded.append(bundle)
-                        self._upload(source.pieces(lacking))
+                        self._upload(source.chunks(lacking))
         except (TooLarge, RedisFull):
             for bundle in uploaded:
                 self._freight.run("drop_bundle", self._run_id, bundle)
@@ -139,9 +137,9 @@ class RedisBlobs(Blobs):
             raise LostRun("Redis no longer holds this run.")
         return [] if reply == 1 else [digest.decode() for digest in reply]
 
-    def _upload(self, pieces: Iterator[Piece]) -> None:
-        script = self._freight.script("put_piece")
-        for number, batch in enumerate(in_batches(pieces, _BATCH_BYTES)):
+    def _upload(self, chunks: Iterator[Chunk]) -> None:
+        script = self._freight.script("put_chunk")
+        for number, batch in enumerate(in_batches(chunks, _BATCH_BYTES)):
             if number:
                 self._stop_if_cancelled()
             commands = [
@@ -174,5 +172,5 @@ class BlobsOfOlderRun(RedisBlobs):
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         self._freight.run("open_blobs", self._run_id)
         key = self._freight.key("run", self._run_id, "blobs")
-        for digest, parts in by_blob(source.pieces(digests)):
+        for digest, parts in by_blob(source.chunks(digests)):
             _unless_error(*self._freight.exchange([("HSET", key, digest, b"".join(parts))]))

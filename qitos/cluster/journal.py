@@ -9,7 +9,7 @@ from qitos.cluster.files import LostRun as LostRun
 from qitos.core.cancel import CancelToken
 from qitos.core.usage import TOKEN_KINDS, Usage
 from qitos.engine import events
-from qitos.engine.blobs import Blobs, BlobSource, Piece
+from qitos.engine.blobs import Blobs, BlobSource, Chunk
 from qitos.engine.journal import Entry, Journal, blobs_entry, copy_blobs, keep_blobs
 
 _COUNTS = ("calls", "input_tokens", "output_tokens", *TOKEN_KINDS)
@@ -70,8 +70,8 @@ class RedisJournal(Journal):
         found = self._connection.call("HMGET", f"{self._key}:entries", *wanted) if wanted else []
         return [Entry.decode(encoded) for encoded in found if encoded]
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
-        return self.files.pieces(digests)
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
+        return self.files.chunks(digests)
 
     def prefetch(self, digests: Collection[str]) -> None:
         self.files.prefetch(digests)

@@ -51,6 +51,7 @@ class RunStore:
     def __init__(self, connection: Connection, freight: Freight, jobs: JobStore) -> None:
         self._connection = connection
         self._freight = freight
+        self._on_this_host: Blobs | None = None
         self._jobs = jobs
 
     def read(self, run_id: str) -> RunRecord | None:
@@ -65,8 +66,14 @@ class RunStore:
         """A cancelled run still is, until its driver has written its last entry."""
         return bool(self._connection.run("is_driven", run_id))
 
+    def keep_files_in(self, shared: Blobs) -> None:
+        """For a cluster that is all on this host, whose Redis need hold no file in memory."""
+        self._on_this_host = shared
+
     def _files(self, run_id: str, cancel: CancelToken, store: Store | None) -> Blobs:
-        return StoreBlobs(store, cancel) if store else RedisBlobs(self._freight, run_id, cancel)
+        if store:
+            return StoreBlobs(store, cancel)
+        return self._on_this_host or RedisBlobs(self._freight, run_id, cancel)
 
     def journal(
         self,
@@ -92,8 +99,11 @@ class RunStore:
         store: Store | None,
     ) -> WorkerJournal:
         run_id, older = job.run_id, job.version < 4
-        shared = BlobsOfOlderRun(self._freight, run_id, cancel) if older else None
-        files = CachedBlobs(shared or self._files(run_id, cancel, store), cache, cancel)
+        files = self._files(run_id, cancel, store)
+        if older:
+            files = BlobsOfOlderRun(self._freight, run_id, cancel)
+        if files is not self._on_this_host:
+            files = CachedBlobs(files, cache, cancel)
         journal = WorkerJournal(self._connection, files, run_id, job.nonce, cancel, blank)
         journal.for_older_release = older
         return journal

@@ -17,7 +17,7 @@ import zstandard
 
 from qitos.cluster.store_url import StoreAway, StoreError, require_same
 from qitos.core import formats
-from qitos.engine.blobs import PIECE_BYTES, MissingBlob, Piece
+from qitos.engine.blobs import CHUNK_BYTES, Chunk, MissingBlob
 
 if TYPE_CHECKING:
     from qitos.cluster.bucket import Bucket
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 _AT_ONCE = 16
-_RANGE_BYTES = 16 * PIECE_BYTES
+_RANGE_BYTES = 16 * CHUNK_BYTES
 _LABEL = "store.json"
 _open: WeakValueDictionary[str, "Store"] = WeakValueDictionary()
 
@@ -66,7 +66,7 @@ class Store:
         return Bucket(self.url)
 
     def _label(self) -> str | None:
-        if (found := self.bucket.read(_LABEL, 0, PIECE_BYTES)) is None:
+        if (found := self.bucket.read(_LABEL, 0, CHUNK_BYTES)) is None:
             return None
         try:
             label = json.loads(found[0])
@@ -97,10 +97,10 @@ class Store:
         if self.identify() != self._label():
             raise StoreAway(f"The store {self.url} has gone or been replaced. Put it back.")
 
-    def write(self, name: str, pieces: Iterator[Piece]) -> None:
+    def write(self, name: str, chunks: Iterator[Chunk]) -> None:
         """The object is their frames, joined."""
-        first = next(pieces)
-        frames = (piece.packed() for piece in chain([first], pieces))
+        first = next(chunks)
+        frames = (chunk.packed() for chunk in chain([first], chunks))
         self.bucket.write(name, first.packed() if first.last else frames)
 
 
@@ -115,7 +115,7 @@ class Download:
         self._offset, self._size = 0, 1
 
     def _fetch(self) -> None:
-        most = _RANGE_BYTES if self._offset else PIECE_BYTES
+        most = _RANGE_BYTES if self._offset else CHUNK_BYTES
         if (found := self._store.bucket.read(self._name, self._offset, most)) is None:
             raise MissingBlob(f"The store {self._store.url} no longer has {self._name}.")
         part, self._size = found

@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import chain, groupby
@@ -10,11 +9,10 @@ from itertools import chain, groupby
 from qitos.cluster.store import Download, Store, side_by_side
 from qitos.cluster.store_url import StoreAway
 from qitos.core.cancel import CancelToken, one_at_a_time
-from qitos.engine.blobs import Blobs, BlobSource, Piece, cut, digest_of
+from qitos.engine.blobs import Blobs, BlobSource, Chunk, bundled, cut
 
-_BUNDLE = 1000
 _PATIENCE = 120
-_PIECES_BEFORE_CANCEL = 16
+_CHUNKS_BEFORE_CANCEL = 16
 """A run that is ending still moves what is small."""
 
 
@@ -23,17 +21,10 @@ def _name(digest: str) -> str:
 
 
 def _bundles(digests: Collection[str]) -> dict[str, list[str]]:
-    """Sets of blobs, by the name of an object that is written last and so answers for them all.
-
-    They are split by their first bits, so that one more file changes only one set.
-    """
+    """Sets of blobs, by the name of an object that is written last and so answers for them all."""
     if len(digests) < 2:
         return {_name(digest): [digest] for digest in digests}
-    bits = ((len(digests) - 1) // _BUNDLE).bit_length()
-    groups = defaultdict(list)
-    for digest in sorted(set(digests)):
-        groups[int(digest[:8], 16) >> 32 - bits].append(digest)
-    return {f"bundles/{digest_of(''.join(one).encode())}": one for one in groups.values()}
+    return {f"bundles/{name}": members for name, members in bundled(digests).items()}
 
 
 class StoreBlobs(Blobs):
@@ -54,25 +45,25 @@ class StoreBlobs(Blobs):
                     raise
             self._cancel.sleep(0.5)
 
-    def _until_cancelled(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
-        for number, piece in enumerate(pieces):
-            if number >= _PIECES_BEFORE_CANCEL and self._cancel.reason:
+    def _until_cancelled(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        for number, chunk in enumerate(chunks):
+            if number >= _CHUNKS_BEFORE_CANCEL and self._cancel.reason:
                 raise self._cancel.reason
-            yield piece
+            yield chunk
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
         return self._until_cancelled(self._download(digests))
 
-    def _download(self, digests: Collection[str]) -> Iterator[Piece]:
+    def _download(self, digests: Collection[str]) -> Iterator[Chunk]:
         downloads = (Download(self._store, _name(digest), self._patiently) for digest in digests)
         for digest, download in zip(digests, side_by_side(Download.begun, downloads), strict=True):
             hashed = hashlib.sha256()
             with download.unpacked() as content:
-                for piece in cut(digest, content):
-                    hashed.update(piece.data)
-                    if piece.last and hashed.hexdigest() != digest:
+                for chunk in cut(digest, content):
+                    hashed.update(chunk.data)
+                    if chunk.last and hashed.hexdigest() != digest:
                         raise ValueError
-                    yield piece
+                    yield chunk
 
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         self._patiently(partial(self._take, digests, source))
@@ -85,7 +76,7 @@ class StoreBlobs(Blobs):
                 if not bucket.has(marker):
                     named = {_name(digest): digest for digest in bundles[marker]}
                     lacking = list(named) if marker in named else self._absent(named)
-                    self._upload(source.pieces([named[name] for name in lacking]))
+                    self._upload(source.chunks([named[name] for name in lacking]))
                     if marker not in named:
                         bucket.write(marker, b"")
 
@@ -93,12 +84,12 @@ class StoreBlobs(Blobs):
         found = side_by_side(self._store.bucket.has, names)
         return [name for name, is_there in zip(names, found, strict=True) if not is_there]
 
-    def _upload(self, pieces: Iterator[Piece]) -> None:
+    def _upload(self, chunks: Iterator[Chunk]) -> None:
         write = self._store.write
 
-        def small_ones() -> Iterator[Piece]:
+        def small_ones() -> Iterator[Chunk]:
             """The others go up from this thread, as they are read."""
-            for digest, own in groupby(self._until_cancelled(pieces), lambda piece: piece.digest):
+            for digest, own in groupby(self._until_cancelled(chunks), lambda chunk: chunk.digest):
                 if (first := next(own)).last:
                     yield first
                 else:

@@ -34,6 +34,8 @@ class ProcessSettings(BaseModel):
     among_hosts: bool = False
     """Other hosts may serve the same queues, so code that cannot start here is left to them."""
     home: Path | None = None
+    embedded_in: Path | None = None
+    """The home of the command whose embedded cluster this is. Its history holds the files."""
     folder: str = Field(default_factory=os.getcwd)
     """Where `apps` are looked for."""
     apps: list[str] = []

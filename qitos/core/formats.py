@@ -53,10 +53,10 @@ def _with_old_limits(job: dict[str, Any]) -> dict[str, Any]:
     return job | {"options": {"file_limits": limits, **job.get("options", {})}}
 
 
-def _with_pieces(database: Any) -> Any:
-    """Blobs in compressed pieces. Those in the older table stay there, and are still read."""
+def _with_chunks(database: Any) -> Any:
+    """Blobs in compressed chunks. Those in the older table stay there, and are still read."""
     database.execute(
-        "CREATE TABLE pieces (digest TEXT NOT NULL, number INTEGER NOT NULL, "
+        "CREATE TABLE chunks (digest TEXT NOT NULL, number INTEGER NOT NULL, "
         "last INTEGER NOT NULL, frame BLOB NOT NULL, UNIQUE (digest, number))"
     )
     return database
@@ -73,7 +73,7 @@ JOB = Format(
 JOURNAL = Format(_unchanged)  # 2: a call's messages refer to earlier entries
 WORKSPACE = Format(_unchanged, _unchanged)  # 2: symbolic links. 3: changes to a `base`.
 # An upgrade takes and returns the SQLite connection, within a transaction.
-HISTORY = Format(_with_pieces)
+HISTORY = Format(_with_chunks)
 STORE = Format()
 EXPORT = Format()
 EVALUATION = Format(

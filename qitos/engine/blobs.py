@@ -1,4 +1,4 @@
-"""Content by its SHA-256. It moves between stores in pieces, so no file need fit in memory."""
+"""Content by its SHA-256. It moves between stores in chunks, so no file need fit in memory."""
 
 import hashlib
 import io
@@ -14,15 +14,15 @@ import zstandard
 from qitos.core.errors import ClusterError
 
 T = TypeVar("T")
-PIECE_BYTES = 256 * 1024
-"""Part of the stored formats: a piece's number says where in the blob it belongs."""
+CHUNK_BYTES = 256 * 1024
+"""Part of the stored formats: a chunk's number says where in the blob it belongs."""
 
 
 class MissingBlob(ClusterError):
     code = "missing_blob"
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     digest: str
     number: int
     last: bool
@@ -41,12 +41,12 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def cut(digest: str, stream: IO[bytes]) -> Iterator[Piece]:
-    """An empty blob has one piece too."""
-    data = stream.read(PIECE_BYTES)
+def cut(digest: str, stream: IO[bytes]) -> Iterator[Chunk]:
+    """An empty blob has one chunk too."""
+    data = stream.read(CHUNK_BYTES)
     for number in count():
-        following = stream.read(PIECE_BYTES) if len(data) == PIECE_BYTES else b""
-        yield Piece(digest, number, not following, data)
+        following = stream.read(CHUNK_BYTES) if len(data) == CHUNK_BYTES else b""
+        yield Chunk(digest, number, not following, data)
         if not (data := following):
             return
 
@@ -57,34 +57,44 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def in_batches(pieces: Iterable[Piece], most_bytes: int) -> Iterator[list[tuple[Piece, bytes]]]:
-    """Each piece without its data, and its frame. A batch ends once it has `most_bytes`."""
+def bundled(digests: Collection[str]) -> dict[str, list[str]]:
+    """Sets of up to about 1,000, by name, for a store that answers for a whole set at once.
+
+    They are split by their first bits, so that one more file changes only one set.
+    """
+    bits = (max(len(digests) - 1, 0) // 1000).bit_length()
+    groups = groupby(sorted(digests), lambda digest: int(digest[:8], 16) >> 32 - bits)
+    return {digest_of("".join(one).encode()): one for one in (list(own) for _, own in groups)}
+
+
+def in_batches(chunks: Iterable[Chunk], most_bytes: int) -> Iterator[list[tuple[Chunk, bytes]]]:
+    """Each chunk without its data, and its frame. A batch ends once it has `most_bytes`."""
     batch, size = [], 0
-    for piece in pieces:
-        frame = piece.packed()
-        batch.append((piece._replace(data=b""), frame))
-        if (size := size + len(frame) + len(piece.digest)) >= most_bytes:
+    for chunk in chunks:
+        frame = chunk.packed()
+        batch.append((chunk._replace(data=b""), frame))
+        if (size := size + len(frame) + len(chunk.digest)) >= most_bytes:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
 
 
-def by_blob(pieces: Iterable[Piece]) -> Iterator[tuple[str, Iterator[bytes]]]:
-    for digest, own in groupby(pieces, lambda piece: piece.digest):
-        yield digest, (piece.data for piece in own)
+def by_blob(chunks: Iterable[Chunk]) -> Iterator[tuple[str, Iterator[bytes]]]:
+    for digest, own in groupby(chunks, lambda chunk: chunk.digest):
+        yield digest, (chunk.data for chunk in own)
 
 
 class BlobSource(ABC):
     @abstractmethod
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
-        """Each blob's pieces come together and in order; the blobs, which differ, in any order.
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
+        """Each blob's chunks come together and in order; the blobs, which differ, in any order.
 
         Raises `MissingBlob` for one that is not here.
         """
 
     def get_blob(self, digest: str) -> bytes:
-        return b"".join(piece.data for piece in self.pieces([digest]))
+        return b"".join(chunk.data for chunk in self.chunks([digest]))
 
     def prefetch(self, digests: Collection[str]) -> None:  # noqa: B027
         """Says that these will be read one by one, to a source for which that is slow."""
@@ -106,7 +116,7 @@ class Contents(BlobSource):
     def __init__(self, blobs: Mapping[str, bytes]) -> None:
         self._blobs = blobs
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
         for digest in digests:
             yield from cut(digest, io.BytesIO(self._blobs[digest]))
 
@@ -115,14 +125,14 @@ class SpooledBlobs(Blobs):
     """They last as long as this object: in memory while few, and then in a file without a name."""
 
     def __init__(self) -> None:
-        self._spool = SpooledTemporaryFile(4 * PIECE_BYTES)  # noqa: SIM115
+        self._spool = SpooledTemporaryFile(4 * CHUNK_BYTES)  # noqa: SIM115
         self._places: dict[str, list[tuple[int, int]]] = {}
         self._seeking = threading.Lock()
 
     def __del__(self) -> None:
         self._spool.close()
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
         for digest in digests:
             if (places := self._places.get(digest)) is None:
                 raise MissingBlob("This file belongs to another run's workspace.")
@@ -130,10 +140,10 @@ class SpooledBlobs(Blobs):
                 with self._seeking:
                     self._spool.seek(offset)
                     data = self._spool.read(size)
-                yield Piece(digest, number, number + 1 == len(places), data)
+                yield Chunk(digest, number, number + 1 == len(places), data)
 
     def take(self, digests: Collection[str], source: BlobSource) -> None:
-        for digest, parts in by_blob(source.pieces([d for d in digests if d not in self._places])):
+        for digest, parts in by_blob(source.chunks([d for d in digests if d not in self._places])):
             places = []
             for data in parts:
                 with self._seeking:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from qitos.core.errors import UsageError
-from qitos.engine.blobs import PIECE_BYTES, BlobSource, Piece, by_blob, cut
+from qitos.engine.blobs import CHUNK_BYTES, BlobSource, Chunk, by_blob, cut
 from qitos.engine.ignoring import CACHE_FOLDERS
 from qitos.engine.links import Link
 from qitos.engine.manifest import File
@@ -45,7 +45,7 @@ class Originals(BlobSource):
         """A file on disk says itself whether it is executable."""
         hashed, size = hashlib.sha256(), 0
         with _opened(source) as stream:
-            while data := stream.read(PIECE_BYTES):
+            while data := stream.read(CHUNK_BYTES):
                 hashed.update(data)
                 size += len(data)
         self.sources[digest := hashed.hexdigest()] = source
@@ -55,17 +55,17 @@ class Originals(BlobSource):
             executable = bool(source.stat().st_mode & stat.S_IXUSR)
         return File(digest, size, executable)
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
         for digest in digests:
             source, hashed = self.sources[digest], hashlib.sha256()
             try:
                 with _opened(source) as stream:
-                    for piece in cut(digest, stream):
-                        hashed.update(piece.data)
-                        # Without its last piece, no store counts a blob as there.
-                        if piece.last and hashed.hexdigest() != digest:
+                    for chunk in cut(digest, stream):
+                        hashed.update(chunk.data)
+                        # Without its last chunk, no store counts a blob as there.
+                        if chunk.last and hashed.hexdigest() != digest:
                             raise UsageError(f"{source!s} changed while it was read. Try again.")
-                        yield piece
+                        yield chunk
             except OSError as error:
                 raise UsageError(f"Cannot read {source!s}: {error.strerror}.") from None
 
@@ -78,7 +78,7 @@ def create_files(targets: Mapping[Path, File], blobs: BlobSource) -> None:
             target.symlink_to(file.link)
         else:
             places.setdefault(file.digest, []).append(target)
-    for digest, parts in by_blob(blobs.pieces(places)):
+    for digest, parts in by_blob(blobs.chunks(places)):
         first, *others = places[digest]
         with first.open("xb") as stream:
             stream.writelines(parts)

@@ -16,7 +16,7 @@ from pathlib import Path
 from qitos.core.cancel import CancelToken, one_at_a_time
 from qitos.core.host import FileCacheSettings
 from qitos.core.limits import MIB
-from qitos.engine.blobs import Blobs, BlobSource, MissingBlob, Piece, batched, by_blob, cut
+from qitos.engine.blobs import Blobs, BlobSource, Chunk, MissingBlob, batched, by_blob, cut
 from qitos.engine.disk import remove, user_cache, user_temporary
 
 BLOCK_BYTES = 4096
@@ -61,7 +61,7 @@ class FileCache(Blobs):
     def lacking(self, digests: Collection[str]) -> list[str]:
         return [one for one in digests if not os.path.exists(self._path(one))]
 
-    def intact(self, digest: str) -> Iterator[Piece] | None:
+    def intact(self, digest: str) -> Iterator[Chunk] | None:
         """None if it is not here, or was damaged and is now gone."""
         path = self._path(digest)
         try:
@@ -73,7 +73,7 @@ class FileCache(Blobs):
             remove(Path(path))
             return None
 
-        def read() -> Iterator[Piece]:
+        def read() -> Iterator[Chunk]:
             with stream:
                 stream.seek(0)
                 with suppress(OSError):  # On a full disk.
@@ -82,7 +82,7 @@ class FileCache(Blobs):
 
         return read()
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
         for digest in digests:
             if (found := self.intact(digest)) is None:
                 raise MissingBlob("A file has left this host's cache.")
@@ -91,7 +91,7 @@ class FileCache(Blobs):
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         """It keeps what it can. Whoever reads must be ready to ask elsewhere."""
         with suppress(OSError):
-            for digest, parts in by_blob(source.pieces(self.lacking(digests))):
+            for digest, parts in by_blob(source.chunks(self.lacking(digests))):
                 unfinished = self._blobs / f"{secrets.token_hex(8)}.part"
                 try:
                     with unfinished.open("xb") as stream:
@@ -200,7 +200,7 @@ class CachedBlobs(Blobs):
                 with one_at_a_time(("fetch", some[0], some[-1]), self._cancel):
                     cache.take(some, self._shared)
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
         cache = FileCache(self._settings)
         for some in batched(sorted(digests), _FETCHED_AT_ONCE):
             self.prefetch(some)
@@ -209,7 +209,7 @@ class CachedBlobs(Blobs):
                 if (found := cache.intact(digest)) is None:
                     lost.append(digest)
                 yield from found or ()
-            yield from self._shared.pieces(lost)
+            yield from self._shared.chunks(lost)
 
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         self._shared.take(digests, source)

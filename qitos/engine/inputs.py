@@ -9,7 +9,7 @@ from pathlib import Path
 from qitos.core import limits
 from qitos.core.errors import ToolError, UsageError
 from qitos.core.options import FileLimits
-from qitos.engine.blobs import BlobSource, Piece, SpooledBlobs
+from qitos.engine.blobs import BlobSource, Chunk, SpooledBlobs
 from qitos.engine.disk import Originals, Source, size_of
 from qitos.engine.ignoring import PRIVATE
 from qitos.engine.links import Link
@@ -45,10 +45,10 @@ class _InPlace(SpooledBlobs):
         else:
             super().take(digests, source)
 
-    def pieces(self, digests: Collection[str]) -> Iterator[Piece]:
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
         given = self._originals.sources
-        yield from self._originals.pieces([one for one in digests if one in given])
-        yield from super().pieces([one for one in digests if one not in given])
+        yield from self._originals.chunks([one for one in digests if one in given])
+        yield from super().chunks([one for one in digests if one not in given])
 
 
 def gather(

@@ -38,6 +38,8 @@ class ClusterNode(ExitStack):
             self.callback(self._driver.close)
             self.handler = partial(self._driver.drive_claim, local)
         else:
+            if home := settings.embedded_in:
+                self._cluster.runs.keep_files_in(self.enter_context(HistoryStore(home)))
             self.handler = executor = Executor(self._cluster, local, name)
             self.callback(executor.close)
 

@@ -41,6 +41,7 @@ def driver_on(
             if process.host.sandbox.python:  # Refuse a wrong one before any call is paid for.
                 with suppress(SandboxUnavailable):
                     open_sandbox(process.host.sandbox)
+            process = process.changed(embedded_in=history.home)
             address = stack.enter_context(embedded_cluster(process, local, settings.processes))
             cluster = stack.enter_context(Cluster(address, patience=5))
             warm_up()  # The workers are still starting, so this wait is free now.

@@ -15,7 +15,7 @@ from qitos.cluster.store_blobs import StoreBlobs
 from qitos.cluster.store_url import StoreError, folder_of
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Cancelled, UsageError
-from qitos.engine.blobs import PIECE_BYTES, Contents, MissingBlob, by_blob, digest_of
+from qitos.engine.blobs import CHUNK_BYTES, Contents, MissingBlob, by_blob, digest_of
 
 MIB = 1 << 20
 
@@ -40,11 +40,11 @@ def requests(monkeypatch):
     return counted
 
 
-def test_blobs_of_any_size_come_back_in_their_pieces(store_url):
-    sizes = [0, 1, PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1, 2 * PIECE_BYTES, 11 * MIB]
+def test_blobs_of_any_size_come_back_in_their_chunks(store_url):
+    sizes = [0, 1, CHUNK_BYTES - 1, CHUNK_BYTES, CHUNK_BYTES + 1, 2 * CHUNK_BYTES, 11 * MIB]
     blobs = named(*map(os.urandom, sizes), bytes(20 * MIB))
     opened(store_url).put_blobs(blobs)
-    assert list(opened(store_url).pieces(blobs)) == list(Contents(blobs).pieces(blobs))
+    assert list(opened(store_url).chunks(blobs)) == list(Contents(blobs).chunks(blobs))
     with pytest.raises(MissingBlob, match="no longer has"):
         opened(store_url).get_blob(digest_of(b"never stored"))
 
@@ -55,7 +55,7 @@ def test_a_large_blob_is_never_held_whole(store_url):
     tracemalloc.start()
     try:
         store.put_blobs(blobs)
-        sizes = [sum(map(len, parts)) for _, parts in by_blob(store.pieces(blobs))]
+        sizes = [sum(map(len, parts)) for _, parts in by_blob(store.chunks(blobs))]
         assert tracemalloc.get_traced_memory()[1] < 16 * MIB
     finally:
         tracemalloc.stop()
@@ -79,11 +79,11 @@ def test_samples_that_share_files_upload_them_once_and_then_ask_little(store_url
 
 def test_a_take_that_breaks_off_leaves_no_part_of_a_blob(store_url):
     class Breaking(Contents):
-        def pieces(self, digests):
-            for piece in super().pieces(digests):
-                if piece.number == 30:
+        def chunks(self, digests):
+            for chunk in super().chunks(digests):
+                if chunk.number == 30:
                     raise UsageError("The file has changed.")
-                yield piece
+                yield chunk
 
     large, store = os.urandom(10 * MIB), opened(store_url)
     blobs = named(large, *(b"%d" % n for n in range(20)))
@@ -102,7 +102,7 @@ def test_a_cancel_stops_a_long_transfer(store_url):
         opened(store_url, cancel=cancel).put_blobs(blobs)
     opened(store_url).put_blobs(blobs)
     with pytest.raises(Cancelled):
-        list(opened(store_url, cancel=cancel).pieces(blobs))
+        list(opened(store_url, cancel=cancel).chunks(blobs))
 
 
 @pytest.mark.parametrize("damage", [b"", b"junk", zstandard.compress(b"another"), None], ids=repr)

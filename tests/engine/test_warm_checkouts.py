@@ -35,10 +35,10 @@ class CountingJournal(MemoryJournal):
         super().__init__()
         self.read, self.written = [], []
 
-    def pieces(self, digests):
-        for piece in super().pieces(digests):
-            self.read.append(piece.data)
-            yield piece
+    def chunks(self, digests):
+        for chunk in super().chunks(digests):
+            self.read.append(chunk.data)
+            yield chunk
 
     def take(self, digests, source):
         self.written += map(source.get_blob, digests)
@@ -192,7 +192,7 @@ def test_a_file_that_changes_before_it_is_stored_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("size", [0, 256 * 1024 - 1, 256 * 1024, 512 * 1024, 2 * MIB + 1])
-def test_a_file_of_any_number_of_pieces_is_whole(tmp_path, size):
+def test_a_file_of_any_number_of_chunks_is_whole(tmp_path, size):
     content = os.urandom(size)
     Workspace().with_files({"a": content, "copy": content}).save(tmp_path / "out")
     assert [one.read_bytes() for one in Path(tmp_path / "out").iterdir()] == [content] * 2

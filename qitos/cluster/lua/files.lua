@@ -1,7 +1,7 @@
 -- The content of all runs' files, each once. A run holds bundles, and a bundle holds blobs, so that
--- one more run on 5,000 files costs five counts. A letter starts each field of the one hash:
+-- one more run on 5,000 files costs eight counts. A letter starts each field of the one hash:
 --   o<run> its bundles    b<bundle> its digests    h<bundle> its runs    w<bundle> it is whole
---   r<digest> its bundles    p<digest>:<number> a piece    n<digest> its pieces, once it has all
+--   r<digest> its bundles    c<digest>:<number> a chunk    n<digest> its chunks, once it has all
 local FILES = P .. ':files'
 local HOLDERS = P .. ':files:runs' -- by when each will have expired
 local GRACE = 2000 -- ms, in which the next sample of an evaluation takes the same files over
@@ -44,24 +44,24 @@ function ops.hold_bundle(run, bundle, digests)
 end
 
 -- Answers 0 if the blob was let go since its upload began.
-function ops.put_piece(digest, number, last, frame)
-  local before = number == '0' and 'r' .. digest or 'p' .. digest .. ':' .. int(number - 1)
+function ops.put_chunk(digest, number, last, frame)
+  local before = number == '0' and 'r' .. digest or 'c' .. digest .. ':' .. int(number - 1)
   if call('HEXISTS', FILES, before) == 0 then return 0 end
-  call('HSETNX', FILES, 'p' .. digest .. ':' .. number, frame)
+  call('HSETNX', FILES, 'c' .. digest .. ':' .. number, frame)
   if last == '1' then call('HSET', FILES, 'n' .. digest, int(number + 1)) end
   return 1
 end
 
--- From piece `first` of the first blob, until there are `room` bytes: for each piece, its blob's
--- number of pieces and its frame. 0 comes with a whole blob that the run has from an older qitos,
+-- From chunk `first` of the first blob, until there are `room` bytes: for each chunk, its blob's
+-- number of chunks and its frame. 0 comes with a whole blob that the run has from an older qitos,
 -- and -1 says that a blob is missing.
-function ops.get_pieces(run, room, first, ...)
+function ops.get_chunks(run, room, first, ...)
   local found = {}
   room, first = tonumber(room), tonumber(first)
   for _, digest in ipairs({ ... }) do
     local count = tonumber(call('HGET', FILES, 'n' .. digest) or 0)
     for number = first, math.max(count - 1, first) do
-      local frame = count > 0 and call('HGET', FILES, 'p' .. digest .. ':' .. int(number))
+      local frame = count > 0 and call('HGET', FILES, 'c' .. digest .. ':' .. int(number))
         or count == 0 and first == 0 and call('HGET', run_key(run) .. ':blobs', digest)
       found[#found + 1] = { frame and count or -1, frame or '' }
       if not frame or #frame >= room then return found end
@@ -87,7 +87,7 @@ function ops.drop_bundle(run, bundle)
     if call('HINCRBY', FILES, 'r' .. digest, -1) == 0 then
       call('HDEL', FILES, 'r' .. digest, 'n' .. digest)
       local number = 0
-      while call('HDEL', FILES, 'p' .. digest .. ':' .. int(number)) == 1 do number = number + 1 end
+      while call('HDEL', FILES, 'c' .. digest .. ':' .. int(number)) == 1 do number = number + 1 end
     end
   end
   call('HDEL', FILES, 'b' .. bundle, 'h' .. bundle, 'w' .. bundle)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from qitos.core.cancel import CancelToken
+from qitos.core.cores import usable_cores
 from qitos.core.turns import Line
 from qitos.engine.disk import user_temporary
 
@@ -15,7 +16,7 @@ RETRY_SECONDS = 0.01
 
 class Slots:
     def __init__(self, count: int | None) -> None:
-        self._count = count or _cpu_count()
+        self._count = count or usable_cores()
         self._lock = threading.Lock()
         self._line = Line[threading.Event]()
         self._thread = threading.local()
@@ -69,9 +70,3 @@ class Slots:
             except BlockingIOError:
                 os.close(slot)
         return None
-
-
-def _cpu_count() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -15,7 +15,7 @@ from qitos.cluster.store_url import StoreError
 from qitos.core.errors import ClusterError, QitosError, TooLarge, ToolError, UsageError
 from qitos.core.limits import MAX_TASK_BYTES
 from qitos.core.tool import explain
-from qitos.engine.blobs import Piece
+from qitos.engine.blobs import Chunk
 from qitos.servers.board import evaluations, run_view
 from qitos.servers.board.guard import Guard
 from qitos.servers.board.listing import Filter, list_runs
@@ -96,13 +96,13 @@ class _Views:
     async def file(self, request: web.Request) -> web.Response:
         path = request.query.get("path", "")
         files = await asyncio.to_thread(lambda: run_view.workspace(self._find(request)[0]))
-        pieces = files.blobs.pieces([await asyncio.to_thread(files.digest_of, path)])
-        first = await asyncio.to_thread(next, pieces)  # While an error can still be the reply.
+        chunks = files.blobs.chunks([await asyncio.to_thread(files.digest_of, path)])
+        first = await asyncio.to_thread(next, chunks)  # While an error can still be the reply.
 
-        async def content(piece: Piece) -> AsyncIterator[bytes]:
-            yield piece.data
-            while not piece.last:
-                yield (piece := await asyncio.to_thread(next, pieces)).data
+        async def content(chunk: Chunk) -> AsyncIterator[bytes]:
+            yield chunk.data
+            while not chunk.last:
+                yield (chunk := await asyncio.to_thread(next, chunks)).data
 
         return _attachment(content(first), path.rpartition("/")[2])
 

@@ -41,8 +41,10 @@ class Crew(ExitStack):
         here = {"redis": cluster.address.full_url, "home": sampler.driver.history.home}
         self._settings = settings.changed(**here)
         self._first_workers = growth.sizes["workers"]
-        quiet = self._settings.changed(quiet=True).model_dump(mode="json")
-        self._more_workers = Supervisor(cluster, PROCESS_COMMAND, quiet, 0)
+        embedded = self._settings.changed(quiet=True, embedded_in=here["home"])
+        self._more_workers = Supervisor(
+            cluster, PROCESS_COMMAND, embedded.model_dump(mode="json"), 0
+        )
         self._children: list[DrivingProcess] = []
         self._numbers = count(1)
         self._lock = threading.Lock()
