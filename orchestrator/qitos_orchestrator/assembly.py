@@ -1,13 +1,15 @@
 """From a run's stored settings to the engine that carries them out."""
 
+import inspect
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunSpec
 from qitos.core.errors import UsageError
 from qitos.core.prompts import check_overrides
-from qitos.core.tool import as_tool
+from qitos.core.tool import Tool, as_tool
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.building import build_method, parameters
 from qitos.engine.engine import Engine, Handover
@@ -15,6 +17,8 @@ from qitos.engine.routing import NO_MODEL, Router
 from qitos.kit.mcp import McpSpecialist
 from qitos.kit.specialists.team import default_team
 from qitos.recipes.methods import METHODS, built_in_catalog, has_team, method_name
+
+_tool_of_function = lru_cache(maxsize=256)(as_tool)
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def assemble(spec: RunSpec, local: LocalSetup, needs_model: bool = True) -> Asse
         spec = _with_local_team(spec, local)
     accepted = parameters(code)
     given: dict[str, Any] = {"llm": models.default}
-    tools = [as_tool(local.catalog[name]) for name in spec.tools]
+    tools = [_tool(local.catalog[name]) for name in spec.tools]
     if "tools" in accepted and tools:
         given["tools"] = tools
     if spec.specialists:
@@ -68,6 +72,11 @@ def assemble(spec: RunSpec, local: LocalSetup, needs_model: bool = True) -> Asse
     parent = assemble(fork.parent.model_copy(update={"budget": steps}), local, needs_model)
     handover = Handover(fork.step, engine, models, fork.instruction)
     return Assembly(parent.engine.handing_over(handover), parent.models)
+
+
+def _tool(code: Any) -> Tool:
+    """One for all samples, since its schema takes as long to build as several calls."""
+    return _tool_of_function(code) if inspect.isfunction(code) else as_tool(code)
 
 
 def _with_local_team(spec: RunSpec, local: LocalSetup) -> RunSpec:

@@ -15,8 +15,8 @@ def dumps(value: Any) -> str:
         return json.dumps(value)
 
 
-def loads(text: str | bytes) -> Any:
+def loads(text: str | bytes, allow_nan: bool = True) -> Any:
     try:
-        return pydantic_core.from_json(text)
-    except ValueError:
-        return json.loads(text)
+        return pydantic_core.from_json(text, allow_inf_nan=allow_nan)
+    except (ValueError, TypeError):
+        return json.loads(text, parse_constant=None if allow_nan else int)

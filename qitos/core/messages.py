@@ -102,6 +102,8 @@ Part = Text | Image | ToolCall | ToolResult | Reasoning
 
 def normal(message: Message) -> Message:
     """With text as its content. Callers may also give a list of parts, ours or OpenAI's."""
+    if type(message) is dict and type(message.get("role")) is type(message.get("content")) is str:
+        return message  # As most are. Each call passes all its messages through here.
     match message:
         case {"role": str(role), "content": [*parts]}:
             return message | message_of(role, *map(_part, parts))

@@ -41,4 +41,4 @@ class Usage:
 
 def estimate_tokens(text: str) -> int:
     """About four bytes of UTF-8 make a token, in English and in code."""
-    return len(text.encode(errors="replace")) // 4 + 1
+    return len(text if text.isascii() else text.encode(errors="replace")) // 4 + 1

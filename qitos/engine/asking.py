@@ -109,9 +109,7 @@ def _call(
     scope: Scope, path: str, model: Model, request: ModelRequest, native: bool | Literal["auto"]
 ) -> tuple[str, Reply, bool]:
     session = scope.session
-    # The model is no part of the key, so a run resumed on another model keeps what it paid for.
-    given = [request.role, request.messages, request.schema, request.tools, request.temperature]
-    key = scope.key_for(path, f"call {request.role}", fingerprint(given))
+    key = scope.key_for(path, f"call {request.role}", scope.hash_of_call(request))
 
     def report(kind: str, message: str) -> None:
         if kind == events.Retried.kind:
@@ -186,8 +184,8 @@ def _complete(
         kind, given = type(model).__name__, type(reply).__name__
         raise UsageError(f"{kind}.complete() returned {given}. Return a Reply(text, usage).")
     if sent is not request:
-        reply = replace(reply, without_tools=True)
-    return _stored(scope, sent), reply
+        return _stored(scope, sent), replace(reply, without_tools=True)
+    return sent, reply
 
 
 def _as_seen_by(model: Model, request: ModelRequest, control: CallControl) -> ModelRequest:

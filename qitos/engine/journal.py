@@ -21,7 +21,7 @@ from qitos.engine.blobs import Blobs, BlobSource, SpooledBlobs, WholeBlobs, dige
 
 _MOST_NAMED = 32
 _SCALARS = {str, float, bool, type(None)}
-_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _USUAL = (
     b'#step-","kind":"step","at":1,"data":{"step":1,"mode":"act","verdict":null,"calls":1}}'
     b'"verdict":{"action":"continue","score":null,"reason":""},"calls":'
@@ -72,7 +72,7 @@ def _plain(blobs: Blobs | None, value: Any) -> Any:
 
 
 def fingerprint(value: Any) -> str:
-    return hashlib.blake2b(_canonical(value).encode(), digest_size=8).hexdigest()
+    return hashlib.blake2b(canonical(value).encode(), digest_size=8).hexdigest()
 
 
 @dataclass(frozen=True)

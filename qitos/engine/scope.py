@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 from qitos.core.errors import QitosError
 from qitos.engine import events, keys
+from qitos.engine.call_hash import CallHasher
 from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.review import AwaitingPerson, Question, Topic, Verdict
 from qitos.engine.session import Session
@@ -30,6 +31,7 @@ class Scope:
         self.path = path
         self.calls = 0
         self.standing = standing or {}
+        self.hash_of_call = CallHasher()
         self.sharing = Writer(session.journal.get)
         self._unconfirmed: list[Entry] = []
 

@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from qitos.core.errors import ContextOverflow, ModelError, QitosError, UsageError
 from qitos.core.messages import Reasoning
 from qitos.core.model import CallControl, ModelRequest, ModelSpec, Reply
@@ -37,7 +39,11 @@ def _header_value(text: str) -> str:
 
 
 def _as_bytes(body: dict[str, Any]) -> bytes:
+    """pydantic writes a long prompt in a quarter of the time, but lets more than JSON through."""
     try:
+        _write_json({name: one for name, one in body.items() if name not in ("messages", "input")})
+        return to_json(body)
+    except PydanticSerializationError:  # A lone surrogate.
         return _write_json(body).encode(errors="replace")
     except (TypeError, ValueError) as error:
         raise UsageError(f"The request is not JSON: {error}. Check extra_body.") from None

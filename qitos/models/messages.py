@@ -1,10 +1,10 @@
 """Puts a conversation into the shape that the strictest servers accept."""
 
 import hashlib
-import json
 import re
 from typing import Any
 
+from qitos.core import jsontext
 from qitos.core.errors import UsageError
 from qitos.core.messages import images_in, normal
 from qitos.core.model import Message
@@ -35,12 +35,7 @@ def tidy(messages: list[Message], system_role: bool, origin: str | None) -> list
 
 
 def _plain(given: Message, origin: str | None) -> Message:
-    if not (
-        isinstance(given, dict)
-        and isinstance(given.get("role"), str)
-        and isinstance(given.get("content"), str)
-    ):
-        given = normal(given)
+    given = normal(given)
     message = {"role": given["role"], "content": given.get("content") or ""}
     if given.get("tool_calls"):
         message["tool_calls"] = [_readable(call) for call in given["tool_calls"]]
@@ -58,7 +53,7 @@ def _plain(given: Message, origin: str | None) -> Message:
 def _readable(call: dict[str, Any]) -> dict[str, Any]:
     """Servers parse the arguments of past calls, so bad ones would fail every later request."""
     try:
-        arguments = json.loads(call["function"].get("arguments"), parse_constant=int)  # No NaN.
+        arguments = jsontext.loads(call["function"].get("arguments"), allow_nan=False)
         if isinstance(arguments, dict):
             return call
     except (TypeError, ValueError, RecursionError):

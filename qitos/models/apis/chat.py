@@ -85,6 +85,8 @@ def _with_turns_after_tools(messages: list[Message], refused: frozenset[str]) ->
 
 
 def _message(message: Message, refused: frozenset[str]) -> Json:
+    if "images" not in message and "reasoning" not in message and not refused:
+        return message
     sent = dict(message)
     if sent.pop("images", None):
         sent["content"] = [
