@@ -5,6 +5,7 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -19,7 +20,7 @@ from qitos.core.schema import Parameters, identifiers
 from qitos.core.usage import Usage
 from qitos.engine.engine import Engine
 from qitos.engine.inline import inline_runtime
-from qitos.engine.journal import MemoryJournal
+from qitos.engine.journal import Entry, MemoryJournal
 from qitos.kit.mcp import McpSpecialist, mcp_tools
 from qitos.models import OpenAICompatibleModel
 from qitos.service.specs import new_spec
@@ -314,7 +315,8 @@ def test_on_a_cluster_only_the_name_travels_and_the_server_dies_with_its_worker(
     redis.config_set("rdbcompression", "no")
     in_redis = b"".join(redis.dump(key) or b"" for key in redis.scan_iter())
     with HistoryStore(tmp_path / ".qitos") as history:
-        eventually(lambda: history.query("SELECT 1 FROM entries WHERE entry LIKE '%Action: hang%'"))
+        stored = partial(history.query, "SELECT entry FROM entries")
+        eventually(lambda: any("Action: hang" in Entry.decode(one).encoded for (one,) in stored()))
     in_history = b"".join(path.read_bytes() for path in tmp_path.glob(".qitos/history.db*"))
     for stored in (in_redis.decode("latin-1"), in_history.decode("latin-1")):
         assert "[hidden]" in stored
