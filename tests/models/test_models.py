@@ -1,6 +1,7 @@
 """Settings, requests and replies of the endpoint client."""
 
 import json
+import math
 import subprocess
 import sys
 import threading
@@ -253,6 +254,14 @@ class TestReplies:
         with pytest.raises(errors.TooLarge, match="max_tokens"):
             session.ask()
         assert session.steps == ["acquire", "before_send", "release"]
+
+    def test_nothing_is_sent_once_the_lease_has_run_out(self, serve):
+        session = serve("ok")
+        leases = iter([0, math.inf])  # As if the process were paused just after its last check.
+        session.before_send = lambda: setattr(session.cancel, "leased_until", next(leases))
+        session.report = lambda *said: setattr(session.cancel, "leased_until", math.inf)
+        assert session.ask().text == "ok"
+        assert (session.steps.count("acquire"), len(session.log)) == (2, 1)
 
     def test_the_framing_of_a_stream_does_not_count_as_size(self, serve):
         padded = {"content": "x", "padding": "p" * (MAX_REPLY_BYTES // 2)}
