@@ -143,6 +143,8 @@ class HistoryStore(Blobs):
                 formats.HISTORY.upgrade(database, _version(database), self._path)
                 database.execute(f"PRAGMA user_version = {formats.HISTORY.version}")
         database.execute("PRAGMA synchronous = NORMAL")
+        # Otherwise each insert of many rows writes the pages that it changes to a temporary file.
+        database.execute("PRAGMA temp_store = MEMORY")
         return database
 
     def query(self, sql: str, *values: Any) -> list[Any]:

@@ -23,7 +23,7 @@ JobLease = Literal["held", "lost", "unwanted"]
 """`lost` if another worker has the job, and `unwanted` if its run has ended."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Claim:
     job_id: str
     queue: str

@@ -84,7 +84,7 @@ def check_payload(payload: Any) -> Any:
         raise JobRefused(f"{error} Run the same qitos release on all hosts.") from None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ReceivedJob:
     run_id: str
     nonce: str

@@ -186,10 +186,10 @@ class Writer(Reader):
 
     def shared_state(self, state: Any) -> dict[str, Any] | None:
         """For `Reader.state`, if it is long. Many agents keep all that their tools said."""
-        if len(text := json.dumps(state)) < _LONG_STATE:
+        if len(jsontext.dumps(state)) < _LONG_STATE:
             return None
         results = {key: _text_of(self._entries[key]) for key in self._results}
-        new = pack_text(text, _repeated([], [], results.values()))
+        new = pack_text(json.dumps(state), _repeated([], [], results.values()))
         return {"results": list(results), "new": new}
 
     def _since(self, base: str, place: int) -> Earlier | None:

@@ -31,6 +31,7 @@ from qitos.models.retry import Retries
 
 _HEADER_SAFE = string.punctuation.replace("%", "")
 _HEADER_CHARACTERS = 512
+_NOTHING_LEARNED = Dialect()
 _write_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
@@ -61,7 +62,7 @@ class Call:
         self._gate = control.gate or LocalGate(spec)
         self._learned = learned_about(spec)
         self._dialect = self._learned.dialect
-        self._lessons = Dialect()
+        self._lessons = _NOTHING_LEARNED
         """For later calls, once a reply has shown that the errors were read rightly."""
         self._window = self._learned.window(spec)
         self._retries = Retries(spec.retry_for, control.bulk, self._endpoint)
@@ -90,7 +91,8 @@ class Call:
                 raise overflow or error from None
             outcome, delay = self._attempt(sent)
             if isinstance(outcome, Completion):
-                self._learned.dialect |= self._lessons
+                if self._lessons is not _NOTHING_LEARNED:
+                    self._learned.dialect |= self._lessons
                 if overflow:
                     self._learned.remember(self._window)
                 return self._finish(outcome, sent)

@@ -20,7 +20,7 @@ _CALL_NAME = re.compile(r'"name"\s*:\s*"([^"]+)"')
 _json_at = json.JSONDecoder(strict=False).raw_decode
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Completion:
     reply: Reply
     state: Json

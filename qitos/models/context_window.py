@@ -20,7 +20,7 @@ _IMAGE_NOTE = "\n{} is left out, to fit the context window."
 _OBSERVATION = "Observation: "
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Prompt:
     messages: list[Message]
     tokens: int

@@ -191,7 +191,7 @@ _QUOTE_CHARACTERS = 400
 _WORTH_A_WAIT = (Kind.THROTTLED, Kind.AWAY, Kind.GATEWAY_TIMEOUT)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class EndpointResponse:
     status: int
     headers: Mapping[str, str]
