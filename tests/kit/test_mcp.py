@@ -5,7 +5,6 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -21,6 +20,7 @@ from qitos.core.usage import Usage
 from qitos.engine.engine import Engine
 from qitos.engine.inline import inline_runtime
 from qitos.engine.journal import Entry, MemoryJournal
+from qitos.engine.sharing import Reader
 from qitos.kit.mcp import McpSpecialist, mcp_tools
 from qitos.models import OpenAICompatibleModel
 from qitos.service.specs import new_spec
@@ -315,13 +315,20 @@ def test_on_a_cluster_only_the_name_travels_and_the_server_dies_with_its_worker(
     redis.config_set("rdbcompression", "no")
     in_redis = b"".join(redis.dump(key) or b"" for key in redis.scan_iter())
     with HistoryStore(tmp_path / ".qitos") as history:
-        stored = partial(history.query, "SELECT entry FROM entries")
-        eventually(lambda: any("Action: hang" in Entry.decode(one).encoded for (one,) in stored()))
+
+        def unpacked():
+            rows = history.query("SELECT entry FROM entries ORDER BY id")
+            entries = map(Reader().whole, (Entry.decode(row) for (row,) in rows))
+            return "".join(entry.encoded for entry in entries)
+
+        eventually(lambda: "Action: hang" in unpacked())
+        journal = unpacked()
     in_history = b"".join(path.read_bytes() for path in tmp_path.glob(".qitos/history.db*"))
+    assert "[hidden]" in journal
     for stored in (in_redis.decode("latin-1"), in_history.decode("latin-1")):
-        assert "[hidden]" in stored
+        assert "shop" in stored
         for secret in (TOKEN, SERVER, http_server.settings["url"]):
-            assert secret not in stored + run.stderr + worker.stderr
+            assert secret not in stored + journal + run.stderr + worker.stderr
 
     hung = [psutil.Process(int(pid)) for pid in pids]
     worker.send()
