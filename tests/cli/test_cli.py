@@ -101,7 +101,7 @@ def test_no_model_and_no_key_name_their_remedies():
         (["--file", "~nobody-here/x"], "no file or folder"),
         (["--file", "x" * 300], "Cannot read"),
         (["--file", ".env"], "may hold secrets"),
-        (["--file", "huge"], "huge is larger than the limit of 32 MiB"),
+        (["--file", "huge"], "huge is larger than the limit of 512 MiB"),
         (["--file", "a/same", "--file", "b/same"], "would both be 'same'"),
         (["--file", "a", "--out", "."], "a/same exists"),
         (["--out", "done"], "answer.md exists"),
@@ -163,7 +163,7 @@ def test_a_run_can_be_listed_shown_and_exported(serve, staffed):
     assert re.search(rf"{run_id} .* completed +magentic-one +6 ", invoke("runs").stdout)
     assert "analyst: a thought" in invoke("show", run_id).stdout
     record, *entries = map(json.loads, invoke("export", run_id).stdout.splitlines())
-    assert (record["version"], record["run_id"]) == (3, run_id)
+    assert (record["version"], record["run_id"]) == (4, run_id)
     assert [entry["kind"] for entry in entries].count("call") == 6
     assert "qitos runs" in refusal("show", "nope")
 
