@@ -1,14 +1,20 @@
 """A real S3 server for tests: SeaweedFS, on loopback."""
 
 import json
+import os
 import select
 import shutil
 import socket
 import socketserver
 import subprocess
 import threading
+import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from obstore.exceptions import GenericError
+from obstore.store import S3Store
 
 from support.processes import eventually, free_port
 
@@ -82,22 +88,31 @@ class S3Server:
         finally:
             self._front.is_away = False
 
-    def _answers(self, part, path, method="GET", body=None):
+    def _answers(self, part, path, method="GET"):
         url = f"http://127.0.0.1:{self._ports[f'{part}.port']}/{path}"
-        request = urllib.request.Request(url, body, method=method)
+        request = urllib.request.Request(url, method=method)
         with suppress(OSError), urllib.request.urlopen(request):
             return True
 
+    def _takes_writes(self):
+        config = {name.lower(): value for name, value in self.environment().items()}
+        with suppress(GenericError):
+            client = S3Store(BUCKET, config=config, client_options={"allow_http": True})
+            return client.put("ready", b"?")
+
     def __enter__(self):
         threading.Thread(target=self._front.serve_forever, daemon=True).start()
+        # It would begin more volumes, and refuse writes for 15 s while it waits to make them.
+        one_volume = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (self._folder / "log").open("w") as log:
             self._process = subprocess.Popen(
-                self._command, cwd=self._folder, stdout=log, stderr=log
+                self._command, cwd=self._folder, env=one_volume, stdout=log, stderr=log
             )
         try:
             eventually(lambda: self._answers("filer", f"buckets/{BUCKET}/", "POST"), 90)
-            eventually(lambda: self._answers("filer", f"buckets/{BUCKET}/ready", "PUT", b"?"), 90)
             eventually(lambda: self._answers("s3", "healthz"))
+            time.sleep(20)  # Its master warms up, and stalls or fails all but the earliest writes.
+            eventually(self._takes_writes, 60)
         except BaseException:
             self.__exit__()
             raise
@@ -108,3 +123,5 @@ class S3Server:
         self._front.server_close()
         self._process.kill()
         self._process.wait()
+        for name, port in self._ports.items():  # No flag moves these.
+            Path(f"/tmp/seaweedfs-{name.split('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
