@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from qitos.core.errors import TooLarge
 from qitos.core.options import FileLimits
 from qitos.engine.blobs import digest_of
 from qitos.engine.disk import Scan, Source, await_next_tick, create_files, remove, scan
@@ -98,7 +99,7 @@ class Checkout:
     def captured(self, limits: FileLimits) -> Workspace:
         """What the folder holds now, without devices and without links that lead out of it."""
         lost, found = self._survey(limits.max_files)
-        self._found = found
+        self._found = found if len(found.files) <= limits.max_files else None
         new: dict[str, Source] = {}
         for name, status in found.files.items():
             path = self.folder / name
@@ -128,9 +129,17 @@ def checked_out(files: Workspace, cache: FileCache, family: str) -> Iterator[Che
     with cache.folder(digest_of(family.encode())[:16]) as home:
         checkout = Checkout(home.path, files)
         checkout.fill()
-        yield checkout
-        with suppress(OSError):  # Then the next one starts cold.
-            home.size = checkout.tidy()
+
+        def keep() -> None:
+            with suppress(OSError):  # Then the next one starts cold.
+                home.size = checkout.tidy()
+
+        try:
+            yield checkout
+        except TooLarge:  # After any other error, the code may not have ended.
+            keep()
+            raise
+        keep()
 
 
 def _reset(folder: Path) -> None:

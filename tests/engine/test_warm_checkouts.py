@@ -11,8 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from qitos import HostSettings
-from qitos.core.errors import UsageError
+from qitos import HostSettings, RunOptions
+from qitos.core.errors import TooLarge, UsageError
 from qitos.core.limits import MIB
 from qitos.engine.blobs import SpooledBlobs
 from qitos.engine.inputs import gather
@@ -151,6 +151,17 @@ def test_a_block_that_fails_changes_nothing():
     with pytest.raises(subprocess.CalledProcessError):
         after("echo broken > top; false")
     assert on_disk()["top"][1] == ("5", 1)
+
+
+def test_changes_past_a_limit_are_undone_and_the_checkout_is_kept(cache):
+    new = on_disk()
+    with pytest.raises(TooLarge):
+        after(
+            "rm top; for n in 1 2 3 4 5 6; do mkdir $n; touch $n/a $n/b; done",
+            options=RunOptions(file_limits={"max_files": 5}),
+        )
+    assert len(list(cache.glob("idle/*/tree/*"))) == 2
+    assert on_disk() == new
 
 
 def test_the_cache_stays_within_its_size(cache):
