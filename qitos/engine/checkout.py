@@ -11,6 +11,8 @@ import posixpath
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +26,19 @@ from qitos.engine.manifest import EMPTY_FOLDER, parents
 from qitos.engine.workspace import Workspace
 
 
-def beside(folder: Path) -> Path:
-    """A place for what is derived from a checkout's `folder`, which is kept as long as that is."""
-    return folder.with_name("derived")
+class Spoiled(Exception):
+    """A file was changed while its checkout was idle, and the last user has seen it so."""
 
 
 class Checkout:
     def __init__(self, home: Path, files: Workspace) -> None:
         self.folder = home / "tree"
+        self.derived = home / "derived"
+        """A place for what is made from the folder, which is kept as long as that is."""
         self._index, self._files = home / "index", files
         self._found: Scan | None = None
+        self._trusted_until = 0
+        """Files that were not looked at are taken to have been untouched up to this time."""
         self._written: dict[str, tuple[Any, ...]] = {}
         """The files and links, as a manifest has them."""
         self._stamps: dict[str, tuple[int, int]] = {}
@@ -43,26 +48,36 @@ class Checkout:
             if checksum.decode() == digest_of(index):
                 self._written, self._stamps = marshal.loads(index)
 
-    def _survey(self, most_files: float = float("inf")) -> tuple[set[str], Scan]:
-        """What is no longer as we wrote it, and all that is there without our having written it."""
-        stamps, lost, altered = self._stamps, set(), {""}
-        self.folder.chmod(0o755)
-        top = os.open(self.folder, os.O_RDONLY)
+    def _differing(self, names: Iterable[str]) -> Iterator[tuple[str, os.stat_result | None]]:
+        stamps, top = self._stamps, os.open(self.folder, os.O_RDONLY)
         try:
-            for name, stamp in stamps.items():
+            for name in names:
                 try:
                     status = os.lstat(name, dir_fd=top)
                 except OSError:
-                    lost.add(name)
-                    continue
-                if (status.st_ino, status.st_ctime_ns) != stamp:
-                    same_folder = status.st_ino == stamp[0] and stat.S_ISDIR(status.st_mode)
-                    (altered if same_folder and name not in self._written else lost).add(name)
+                    yield name, None
+                else:
+                    if (status.st_ino, status.st_ctime_ns) != stamps[name]:
+                        yield name, status
         finally:
             os.close(top)
-        # What is below a lost folder may have been reached through a link that took its place.
-        if folders := tuple(f"{name}/" for name in lost if name not in self._written):
-            lost.update(name for name in stamps if name.startswith(folders))
+
+    def _survey(self, most_files: float = inf, every_file: bool = True) -> tuple[set[str], Scan]:
+        """What is no longer as we wrote it, and all that is there without our having written it."""
+        stamps, lost, altered = self._stamps, set[str](), {""}
+        self.folder.chmod(0o755)
+        for name, status in self._differing(sorted(stamps.keys() - self._written.keys())):
+            same = status and status.st_ino == stamps[name][0] and stat.S_ISDIR(status.st_mode)
+            (altered if same else lost).add(name)
+        # What is below a lost folder could be reached through a link that has taken its place.
+        for name in sorted(stamps) if lost else ():
+            if name.rpartition("/")[0] in lost:
+                lost.add(name)
+        files = (name for name in self._written if every_file or name.rpartition("/")[0] in altered)
+        for name, status in self._differing(filterfalse(lost.__contains__, files)):
+            if status and status.st_ctime_ns < self._trusted_until:
+                raise Spoiled
+            lost.add(name)
         starts = (altered | set(map(posixpath.dirname, lost))) - lost
         return lost, scan(self.folder, most_files, starts, stamps.keys() - lost if lost else stamps)
 
@@ -72,10 +87,11 @@ class Checkout:
             if os.path.lexists(path):
                 raise PermissionError(f"Cannot delete {path}.")
 
-    def fill(self) -> None:
+    def fill(self, trusting: bool) -> None:
         self.folder.mkdir(exist_ok=True)
         wanted, folders = self._files.entries(), self._files.manifest.folders
-        written, stamps, (lost, found) = self._written, self._stamps, self._survey()
+        written, stamps, is_warm = self._written, self._stamps, bool(self._written)
+        lost, found = self._survey(every_file=not trusting)
         differing = {name for name, _ in written.items() ^ wanted.items()}
         stale = (stamps.keys() - written.keys() - folders) | (differing & written.keys())
         self._delete({*found.new, *stale - lost})
@@ -94,7 +110,9 @@ class Checkout:
                 stamps[name] = status.st_ino, status.st_ctime_ns
             index = marshal.dumps((written, stamps))
             self._index.write_bytes(b"%s\n%s" % (digest_of(index).encode(), index))
-            await_next_tick(self._index)
+        if stamps:
+            now = await_next_tick(self._index)
+            self._trusted_until = now if trusting and is_warm else 0
 
     def captured(self, limits: FileLimits) -> Workspace:
         """What the folder holds now, without devices and without links that lead out of it."""
@@ -118,17 +136,23 @@ class Checkout:
     def tidy(self) -> int:
         """Delete what the last user left, and return the size of the rest."""
         self._delete((self._found or self._survey()[1]).new)
-        derived = scan(place).files if (place := beside(self.folder)).exists() else {}
+        derived = scan(self.derived).files if self.derived.exists() else {}
         content = self._files.manifest.size + sum(one.st_size for one in derived.values())
         return content + BLOCK_BYTES * (len(self._stamps) + len(derived) + 1)
 
 
 @contextmanager
-def checked_out(files: Workspace, cache: FileCache, family: str) -> Iterator[Checkout]:
-    """Workspaces of one `family` are alike, so a checkout of one is a good start for another."""
+def checked_out(
+    files: Workspace, cache: FileCache, family: str, trusting: bool = False
+) -> Iterator[Checkout]:
+    """Workspaces of one `family` are alike, so a checkout of one is a good start for another.
+
+    `trusting` is for work that can be done again. It halves the cost by looking at the files of
+    unchanged folders only afterwards, when it may raise `Spoiled`.
+    """
     with cache.folder(digest_of(family.encode())[:16]) as home:
         checkout = Checkout(home.path, files)
-        checkout.fill()
+        checkout.fill(trusting)
 
         def keep() -> None:
             with suppress(OSError):  # Then the next one starts cold.

@@ -138,13 +138,13 @@ def scan(
     return found
 
 
-def await_next_tick(last_written: Path) -> None:
-    """A file system's clock is coarse, and a change within the same tick would go unseen."""
+def await_next_tick(last_written: Path) -> int:
+    """Returns it. A file system's clock is coarse, and a change within one tick would go unseen."""
     written = last_written.stat().st_ctime_ns
     while True:
         os.utime(last_written)
-        if last_written.stat().st_ctime_ns != written:
-            return
+        if (now := last_written.stat().st_ctime_ns) != written:
+            return now
         time.sleep(0.001)
 
 

@@ -4,10 +4,11 @@ from contextlib import ExitStack
 from typing import Any
 
 from qitos.core.host import SandboxSettings
+from qitos.engine.checkout import Spoiled, checked_out
 from qitos.engine.file_cache import FileCache
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
-from qitos.kit.sandbox import Environment, Language, Sandbox, open_sandbox, repository
+from qitos.kit.sandbox import Environment, Execution, Language, Sandbox, open_sandbox, repository
 from qitos.kit.sandbox.output import with_note
 from qitos.kit.sandbox.overlays import Keeping
 from qitos.kit.sandbox.runner import ProcessSandbox
@@ -40,20 +41,11 @@ def check_in_sandbox(command: str) -> dict[str, Any]:
 
 def _run(language: Language, code: str, seconds: float, advice: str) -> dict[str, Any]:
     current = runtime()
-    sandbox, before = current_sandbox(), current.files
-    cache = FileCache(current.host.file_cache)
-    with ExitStack() as slot:
-        if is_ours := isinstance(sandbox, ProcessSandbox):
-            # First, or each job that waits for a slot would need a checkout meanwhile.
-            slot.enter_context(sandbox.slots.hold(current.cancel))
-        with (
-            repository.spare(_starting_files(), cache, current.cancel) as git,
-            current.checkout() as folder,
-            repository.lent(git, folder) as loan,
-        ):
-            ours = {"keeping": Keeping.of(before, folder)} if is_ours else {}
-            done = sandbox.run(language, code, folder, current.cancel, seconds, **ours)
-            slot.close()
+    before = current.files
+    try:
+        done, loan = _in_a_checkout(language, code, seconds, trusting=True)
+    except Spoiled:
+        done, loan = _in_a_checkout(language, code, seconds, trusting=False)
     output = with_note(done.output, advice) if done.timed_out and advice else done.output
     if loan.holds_work:
         current.files = before
@@ -61,6 +53,27 @@ def _run(language: Language, code: str, seconds: float, advice: str) -> dict[str
     elif loan.committed:
         output = with_note(output, _NOT_COMMITTED)
     return {"returncode": done.returncode, "output": output}
+
+
+def _in_a_checkout(
+    language: Language, code: str, seconds: float, trusting: bool
+) -> tuple[Execution, repository.Loan]:
+    current, sandbox, start = runtime(), current_sandbox(), _starting_files()
+    files, cache = current.files, FileCache(current.host.file_cache)
+    with ExitStack() as slot:
+        if is_ours := isinstance(sandbox, ProcessSandbox):
+            # First, or each job that waits for a slot would need a checkout meanwhile.
+            slot.enter_context(sandbox.slots.hold(current.cancel))
+        with (
+            repository.spare(start, cache, current.cancel) as git,
+            checked_out(files, cache, start.digest, trusting) as checkout,
+        ):
+            ours = {"keeping": Keeping.of(files, checkout.derived)} if is_ours else {}
+            with repository.lent(git, checkout.folder) as loan:
+                done = sandbox.run(language, code, checkout.folder, current.cancel, seconds, **ours)
+            slot.close()
+            current.files = checkout.captured(current.options.file_limits)
+    return done, loan
 
 
 def describe_sandbox() -> str:

@@ -14,7 +14,10 @@ from hypothesis import strategies as st
 from qitos import HostSettings, RunOptions
 from qitos.core.errors import TooLarge, UsageError
 from qitos.core.limits import MIB
+from qitos.core.options import FileLimits
 from qitos.engine.blobs import SpooledBlobs
+from qitos.engine.checkout import checked_out
+from qitos.engine.file_cache import FileCache
 from qitos.engine.inputs import gather
 from qitos.engine.journal import MemoryJournal
 from qitos.engine.workspace import Workspace
@@ -147,6 +150,18 @@ def test_any_of_the_cache_may_be_deleted(cache, victim):
     assert on_disk() == new
 
 
+def test_a_file_that_was_changed_while_idle_reaches_no_result(cache):
+    def call():
+        with inline_runtime(files=FILES) as root:
+            return run_in_sandbox("sh", "cat a/x b/x")["output"], root.files.digest
+
+    for look in (call, on_disk):
+        right = look()
+        for path in cache.glob("idle/*/tree/a/x"):
+            path.write_text("9")
+        assert look() == right
+
+
 def test_a_block_that_fails_changes_nothing():
     with pytest.raises(subprocess.CalledProcessError):
         after("echo broken > top; false")
@@ -219,7 +234,7 @@ COMMANDS = st.sampled_from(
 SCRIPTS = st.lists(st.builds(str.format, COMMANDS, NAMES, NAMES), max_size=5).map("; ".join)
 
 
-@given(st.lists(st.tuples(SCRIPTS, st.integers(0, 4)), max_size=5))
+@given(st.lists(st.tuples(SCRIPTS, st.integers(0, 4), st.booleans()), max_size=5))
 @settings(max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
 def test_whatever_code_does_the_snapshot_and_the_next_checkout_are_true(steps):
     def listing(folder):
@@ -231,16 +246,17 @@ def test_whatever_code_does_the_snapshot_and_the_next_checkout_are_true(steps):
             for one in found
         }
 
+    kept = FileCache(HostSettings().file_cache)
     with inline_runtime(files=FILES) as root:
         with root.checkout() as folder:
             states = [(root.files, listing(folder))]
-        for script, back in steps:
+        for script, back, trusting in steps:
             root.files, expected = states[-1 - back % len(states)]
-            with root.checkout() as folder:
-                assert listing(folder) == expected
-                subprocess.run(["bash", "-c", script], cwd=folder, capture_output=True)
-                left = listing(folder)
-            states.append((root.files, left))
+            with checked_out(root.files, kept, root.session.inputs, trusting) as checkout:
+                assert listing(checkout.folder) == expected
+                subprocess.run(["bash", "-c", script], cwd=checkout.folder, capture_output=True)
+                left = listing(checkout.folder)
+                states.append((checkout.captured(FileLimits()), left))
         for files, expected in states:
             with tempfile.TemporaryDirectory() as name:
                 files.save(name)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qitos.engine.blobs import digest_of
-from qitos.engine.checkout import beside
 from qitos.engine.disk import await_next_tick, remove, scan
 from qitos.engine.workspace import Workspace
 from qitos.kit.sandbox.interpreter import Programs
@@ -22,7 +21,7 @@ class Keeping(NamedTuple):
     """Stands for all that the overlay depends on in the workspace."""
 
     @staticmethod
-    def of(files: Workspace, checkout: Path) -> "Keeping":
+    def of(files: Workspace, place: Path) -> "Keeping":
         listed = files.manifest.listed
         deciding = [
             (path, file)
@@ -30,7 +29,7 @@ class Keeping(NamedTuple):
             if file.link or path.endswith(_PROJECT_FILES)
         ]
         layout = "\0".join([*sorted(listed), repr(sorted(deciding))])
-        return Keeping(beside(checkout), digest_of(os.fsencode(layout)))
+        return Keeping(place, digest_of(os.fsencode(layout)))
 
 
 def may_be_needed(folder: Path, programs: Programs) -> bool:
