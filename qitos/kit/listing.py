@@ -3,7 +3,9 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
+from qitos.engine.manifest import Manifest
 from qitos.engine.runtime import runtime
 
 _NOTE = "Counts are of files not shown; list_files(folder) shows them."
@@ -19,7 +21,12 @@ _CHARACTERS_PER_NAME = 60
 def file_listing() -> str:
     """A line for each folder that there is room to open. Empty when there are no files."""
     current = runtime()
-    room, entries = current.options.shown.tree, current.files.entries()
+    return _listing(current.files.manifest, current.options.shown.tree)
+
+
+@lru_cache(maxsize=4)  # Many samples may share one repository.
+def _listing(manifest: Manifest, room: int) -> str:
+    entries = manifest.entries
     tree = _Tree(entries)
     whole = tree.text(dict.fromkeys(tree.names, len(entries)))
     return whole if len(whole) <= room else f"{tree.folded(room - len(_NOTE) - 1)}\n{_NOTE}"
