@@ -11,10 +11,10 @@ import posixpath
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import filterfalse
+from itertools import product
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qitos.core.errors import TooLarge
 from qitos.core.options import FileLimits
@@ -25,9 +25,41 @@ from qitos.engine.links import read_link
 from qitos.engine.manifest import EMPTY_FOLDER, parents
 from qitos.engine.workspace import Workspace
 
+Stamp = tuple[int, int]
+"""An inode and its change time."""
+_INDEXES_REMEMBERED = 8
+
 
 class Spoiled(Exception):
     """A file was changed while its checkout was idle, and the last user has seen it so."""
+
+
+class _Index(NamedTuple):
+    written: dict[str, tuple[Any, ...]]
+    """The files and links, as a manifest has them."""
+    files: dict[str, Stamp]
+    folders: dict[str, Stamp]
+
+
+_last_saved: dict[bytes, _Index] = {}
+"""By checksum. The process that used a checkout last often uses it next, and need not parse."""
+
+
+def _load(path: Path) -> _Index:
+    with suppress(OSError), path.open("rb") as stream:
+        if known := _last_saved.pop(checksum := stream.readline().strip(), None):
+            return known
+        if checksum == digest_of(content := stream.read()).encode():
+            return _Index(*marshal.loads(content))
+    return _Index({}, {}, {})
+
+
+def _save(path: Path, index: _Index) -> None:
+    checksum = digest_of(content := marshal.dumps(tuple(index))).encode()
+    path.write_bytes(b"%s\n%s" % (checksum, content))
+    if len(_last_saved) >= _INDEXES_REMEMBERED:
+        _last_saved.clear()
+    _last_saved[checksum] = index
 
 
 class Checkout:
@@ -35,51 +67,48 @@ class Checkout:
         self.folder = home / "tree"
         self.derived = home / "derived"
         """A place for what is made from the folder, which is kept as long as that is."""
-        self._index, self._files = home / "index", files
+        self.derived_bytes = 0
+        self._home, self._files, self._index = home, files, _load(home / "index")
         self._found: Scan | None = None
         self._trusted_until = 0
         """Files that were not looked at are taken to have been untouched up to this time."""
-        self._written: dict[str, tuple[Any, ...]] = {}
-        """The files and links, as a manifest has them."""
-        self._stamps: dict[str, tuple[int, int]] = {}
-        """Of those and of the folders."""
-        with suppress(OSError, ValueError):
-            checksum, _, index = self._index.read_bytes().partition(b"\n")
-            if checksum.decode() == digest_of(index):
-                self._written, self._stamps = marshal.loads(index)
 
-    def _differing(self, names: Iterable[str]) -> Iterator[tuple[str, os.stat_result | None]]:
-        stamps, top = self._stamps, os.open(self.folder, os.O_RDONLY)
+    def _differing(self, stamps: dict[str, Stamp]) -> Iterator[tuple[str, os.stat_result | None]]:
+        top = os.open(self.folder, os.O_RDONLY)
         try:
-            for name in names:
+            for name, (inode, changed) in stamps.items():
                 try:
                     status = os.lstat(name, dir_fd=top)
                 except OSError:
                     yield name, None
                 else:
-                    if (status.st_ino, status.st_ctime_ns) != stamps[name]:
+                    if status.st_ctime_ns != changed or status.st_ino != inode:
                         yield name, status
         finally:
             os.close(top)
 
     def _survey(self, most_files: float = inf, every_file: bool = True) -> tuple[set[str], Scan]:
         """What is no longer as we wrote it, and all that is there without our having written it."""
-        stamps, lost, altered = self._stamps, set[str](), {""}
+        (_, files, folders), lost, altered = self._index, set[str](), {""}
         self.folder.chmod(0o755)
-        for name, status in self._differing(sorted(stamps.keys() - self._written.keys())):
-            same = status and status.st_ino == stamps[name][0] and stat.S_ISDIR(status.st_mode)
+        for name, status in self._differing(folders):
+            same = status and status.st_ino == folders[name][0] and stat.S_ISDIR(status.st_mode)
             (altered if same else lost).add(name)
-        # What is below a lost folder could be reached through a link that has taken its place.
-        for name in sorted(stamps) if lost else ():
-            if name.rpartition("/")[0] in lost:
-                lost.add(name)
-        files = (name for name in self._written if every_file or name.rpartition("/")[0] in altered)
-        for name, status in self._differing(filterfalse(lost.__contains__, files)):
+        known = {*files, *folders}
+        if lost:  # What is below could be reached through a link that has taken a folder's place.
+            for name in sorted(known):
+                if name.rpartition("/")[0] in lost:
+                    lost.add(name)
+            files = {name: files[name] for name in files.keys() - lost}
+        if not every_file:
+            files = {name: files[name] for name in files if name.rpartition("/")[0] in altered}
+        for name, status in self._differing(files):
             if status and status.st_ctime_ns < self._trusted_until:
                 raise Spoiled
             lost.add(name)
+        known -= lost
         starts = (altered | set(map(posixpath.dirname, lost))) - lost
-        return lost, scan(self.folder, most_files, starts, stamps.keys() - lost if lost else stamps)
+        return lost, scan(self.folder, most_files, starts, known)
 
     def _delete(self, names: Iterable[str]) -> None:
         for name in sorted(names):
@@ -87,32 +116,32 @@ class Checkout:
             if os.path.lexists(path):
                 raise PermissionError(f"Cannot delete {path}.")
 
+    def _stamps(self, names: Iterable[str]) -> Iterator[tuple[str, Stamp]]:
+        for name in names:
+            status = os.lstat(f"{self.folder}/{name}")
+            yield name, (status.st_ino, status.st_ctime_ns)
+
     def fill(self, trusting: bool) -> None:
         self.folder.mkdir(exist_ok=True)
-        wanted, folders = self._files.entries(), self._files.manifest.folders
-        written, stamps, is_warm = self._written, self._stamps, bool(self._written)
+        index, wanted, folders = self._index, self._files.entries(), self._files.manifest.folders
+        trusting = trusting and bool(index.files)
         lost, found = self._survey(every_file=not trusting)
-        differing = {name for name, _ in written.items() ^ wanted.items()}
-        stale = (stamps.keys() - written.keys() - folders) | (differing & written.keys())
+        differing = {name for name, _ in index.written.items() ^ wanted.items()}
+        stale = (index.folders.keys() - folders) | (index.written.keys() & differing)
         self._delete({*found.new, *stale - lost})
-        for name in lost | stale:
-            stamps.pop(name, None)
-            written.pop(name, None)
+        for part, name in product(index, lost | stale):
+            part.pop(name, None)
         new = {name for name in differing | lost if name in wanted}
-        touched = (found.listed | parents(new | stale) | (folders - stamps.keys())) & folders
+        touched = (found.listed | parents(new | stale) | (folders - index.folders.keys())) & folders
         for name in ["", *sorted(touched)]:
             _reset(self.folder / name)
         create_files({self.folder / name: wanted[name] for name in new}, self._files.blobs)
-        if new or touched or lost or stale:
-            written.update((name, tuple(wanted[name])) for name in new)
-            for name in new | touched:
-                status = os.lstat(f"{self.folder}/{name}")
-                stamps[name] = status.st_ino, status.st_ctime_ns
-            index = marshal.dumps((written, stamps))
-            self._index.write_bytes(b"%s\n%s" % (digest_of(index).encode(), index))
-        if stamps:
-            now = await_next_tick(self._index)
-            self._trusted_until = now if trusting and is_warm else 0
+        index.written.update((name, tuple(wanted[name])) for name in new)
+        index.files.update(self._stamps(new))
+        index.folders.update(self._stamps(touched))
+        if any(index):
+            now = await_next_tick(self._home)
+            self._trusted_until = now if trusting else 0
 
     def captured(self, limits: FileLimits) -> Workspace:
         """What the folder holds now, without devices and without links that lead out of it."""
@@ -133,12 +162,12 @@ class Checkout:
         listed |= dict.fromkeys(found.listed - occupied, EMPTY_FOLDER)
         return self._files.replaced(listed, new, limits)
 
-    def tidy(self) -> int:
+    def put_away(self) -> int:
         """Delete what the last user left, and return the size of the rest."""
         self._delete((self._found or self._survey()[1]).new)
-        derived = scan(self.derived).files if self.derived.exists() else {}
-        content = self._files.manifest.size + sum(one.st_size for one in derived.values())
-        return content + BLOCK_BYTES * (len(self._stamps) + len(derived) + 1)
+        _save(self._home / "index", self._index)
+        entries = len(self._index.files) + len(self._index.folders)
+        return self._files.manifest.size + self.derived_bytes + BLOCK_BYTES * (entries + 1)
 
 
 @contextmanager
@@ -156,7 +185,7 @@ def checked_out(
 
         def keep() -> None:
             with suppress(OSError):  # Then the next one starts cold.
-                home.size = checkout.tidy()
+                home.size = checkout.put_away()
 
         try:
             yield checkout

@@ -138,14 +138,17 @@ def scan(
     return found
 
 
-def await_next_tick(last_written: Path) -> int:
+def await_next_tick(probe: Path) -> int:
     """Returns it. A file system's clock is coarse, and a change within one tick would go unseen."""
-    written = last_written.stat().st_ctime_ns
-    while True:
-        os.utime(last_written)
-        if (now := last_written.stat().st_ctime_ns) != written:
-            return now
+
+    def clock() -> int:
+        os.utime(probe)
+        return probe.stat().st_ctime_ns
+
+    before = clock()
+    while (now := clock()) == before:
         time.sleep(0.001)
+    return now
 
 
 def remove(path: Path) -> None:

@@ -48,7 +48,7 @@ class Manifest:
         """The files and links, in order."""
         if self._entries is None:
             listed = self.listed
-            self._entries = {path: listed[path] for path in sorted(listed) if listed[path].digest}
+            self._entries = {path: file for path in sorted(listed) if (file := listed[path]).digest}
         return self._entries
 
     @property

@@ -199,7 +199,9 @@ class Workspace:
         before = self.manifest
         if listed == before.listed:
             return self
-        for parent in parents(listed) & listed.keys():
+        added = listed.keys() - before.listed.keys()
+        # Most changes are to files that were there, which cannot come to clash with a folder.
+        for parent in parents(listed) & listed.keys() if added else ():
             if listed.pop(parent) != EMPTY_FOLDER:
                 raise ToolError(f"{parent!r} cannot be both a file and a folder.")
         manifest, blob = before.followed_by(listed, self.blobs.for_older_release)

@@ -68,10 +68,12 @@ def _in_a_checkout(
             repository.spare(start, cache, current.cancel) as git,
             checked_out(files, cache, start.digest, trusting) as checkout,
         ):
-            ours = {"keeping": Keeping.of(files, checkout.derived)} if is_ours else {}
+            keeping = Keeping.of(files, checkout.derived)
+            ours = {"keeping": keeping} if is_ours else {}
             with repository.lent(git, checkout.folder) as loan:
                 done = sandbox.run(language, code, checkout.folder, current.cancel, seconds, **ours)
             slot.close()
+            checkout.derived_bytes = keeping.size()
             current.files = checkout.captured(current.options.file_limits)
     return done, loan
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from qitos.core.limits import MIB
 from qitos.engine.blobs import digest_of
 from qitos.engine.disk import await_next_tick, remove, scan
 from qitos.engine.workspace import Workspace
@@ -22,14 +23,19 @@ class Keeping(NamedTuple):
 
     @staticmethod
     def of(files: Workspace, place: Path) -> "Keeping":
-        listed = files.manifest.listed
+        listed = files.entries()
         deciding = [
             (path, file)
             for path, file in listed.items()
             if file.link or path.endswith(_PROJECT_FILES)
         ]
-        layout = "\0".join([*sorted(listed), repr(sorted(deciding))])
+        layout = "\0".join([*listed, *sorted(files.manifest.folders), repr(deciding)])
         return Keeping(place, digest_of(os.fsencode(layout)))
+
+    def size(self) -> int:
+        """Roughly, since all but the copies that it lends are links and short scripts."""
+        copies = scan(lent).files if (lent := self.place / "lent").exists() else {}
+        return MIB * self.place.exists() + sum(one.st_size for one in copies.values())
 
 
 def may_be_needed(folder: Path, programs: Programs) -> bool:
