@@ -11,10 +11,11 @@ import posixpath
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import product
 from math import inf
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from qitos.core.errors import TooLarge
 from qitos.core.options import FileLimits
@@ -28,38 +29,50 @@ from qitos.engine.workspace import Workspace
 Stamp = tuple[int, int]
 """An inode and its change time."""
 _INDEXES_REMEMBERED = 8
+_MOST_UNSAVED_BYTES = 32 * BLOCK_BYTES
 
 
 class Spoiled(Exception):
     """A file was changed while its checkout was idle, and the last user has seen it so."""
 
 
-class _Index(NamedTuple):
-    written: dict[str, tuple[Any, ...]]
+@dataclass
+class _Index:
+    """One that is out of date is still safe: what it does not vouch for is only written again."""
+
+    written: dict[str, tuple[Any, ...]] = field(default_factory=dict)
     """The files and links, as a manifest has them."""
-    files: dict[str, Stamp]
-    folders: dict[str, Stamp]
+    files: dict[str, Stamp] = field(default_factory=dict)
+    folders: dict[str, Stamp] = field(default_factory=dict)
+    checksum: bytes = b""
+    """Of its file, which is behind it by the writing of `unsaved` bytes."""
+    unsaved: int = 0
+
+    @property
+    def parts(self) -> tuple[dict[str, Any], ...]:
+        return self.written, self.files, self.folders
+
+    @staticmethod
+    def load(path: Path) -> "_Index":
+        with suppress(OSError), path.open("rb") as stream:
+            if known := _last_used.pop(checksum := stream.readline().strip(), None):
+                return known
+            if checksum == digest_of(content := stream.read()).encode():
+                written, files, folders = marshal.loads(content)
+                return _Index(written, files, folders, checksum)
+        return _Index()
+
+    def save(self, path: Path) -> None:
+        if not self.checksum or self.unsaved > _MOST_UNSAVED_BYTES:
+            content = marshal.dumps(self.parts)
+            self.checksum, self.unsaved = digest_of(content).encode(), 0
+            path.write_bytes(b"%s\n%s" % (self.checksum, content))
+        if len(_last_used) >= _INDEXES_REMEMBERED:
+            _last_used.clear()
+        _last_used[self.checksum] = self
 
 
-_last_saved: dict[bytes, _Index] = {}
-"""By checksum. The process that used a checkout last often uses it next, and need not parse."""
-
-
-def _load(path: Path) -> _Index:
-    with suppress(OSError), path.open("rb") as stream:
-        if known := _last_saved.pop(checksum := stream.readline().strip(), None):
-            return known
-        if checksum == digest_of(content := stream.read()).encode():
-            return _Index(*marshal.loads(content))
-    return _Index({}, {}, {})
-
-
-def _save(path: Path, index: _Index) -> None:
-    checksum = digest_of(content := marshal.dumps(tuple(index))).encode()
-    path.write_bytes(b"%s\n%s" % (checksum, content))
-    if len(_last_saved) >= _INDEXES_REMEMBERED:
-        _last_saved.clear()
-    _last_saved[checksum] = index
+_last_used: dict[bytes, _Index] = {}
 
 
 class Checkout:
@@ -68,7 +81,7 @@ class Checkout:
         self.derived = home / "derived"
         """A place for what is made from the folder, which is kept as long as that is."""
         self.derived_bytes = 0
-        self._home, self._files, self._index = home, files, _load(home / "index")
+        self._home, self._files, self._index = home, files, _Index.load(home / "index")
         self._found: Scan | None = None
         self._trusted_until = 0
         """Files that were not looked at are taken to have been untouched up to this time."""
@@ -89,7 +102,7 @@ class Checkout:
 
     def _survey(self, most_files: float = inf, every_file: bool = True) -> tuple[set[str], Scan]:
         """What is no longer as we wrote it, and all that is there without our having written it."""
-        (_, files, folders), lost, altered = self._index, set[str](), {""}
+        files, folders, lost, altered = self._index.files, self._index.folders, set[str](), {""}
         self.folder.chmod(0o755)
         for name, status in self._differing(folders):
             same = status and status.st_ino == folders[name][0] and stat.S_ISDIR(status.st_mode)
@@ -129,7 +142,7 @@ class Checkout:
         differing = {name for name, _ in index.written.items() ^ wanted.items()}
         stale = (index.folders.keys() - folders) | (index.written.keys() & differing)
         self._delete({*found.new, *stale - lost})
-        for part, name in product(index, lost | stale):
+        for part, name in product(index.parts, lost | stale):
             part.pop(name, None)
         new = {name for name in differing | lost if name in wanted}
         touched = (found.listed | parents(new | stale) | (folders - index.folders.keys())) & folders
@@ -139,7 +152,8 @@ class Checkout:
         index.written.update((name, tuple(wanted[name])) for name in new)
         index.files.update(self._stamps(new))
         index.folders.update(self._stamps(touched))
-        if any(index):
+        index.unsaved += sum(wanted[name].size for name in new) + BLOCK_BYTES * len(new | touched)
+        if any(index.parts):
             now = await_next_tick(self._home)
             self._trusted_until = now if trusting else 0
 
@@ -165,7 +179,7 @@ class Checkout:
     def put_away(self) -> int:
         """Delete what the last user left, and return the size of the rest."""
         self._delete((self._found or self._survey()[1]).new)
-        _save(self._home / "index", self._index)
+        self._index.save(self._home / "index")
         entries = len(self._index.files) + len(self._index.folders)
         return self._files.manifest.size + self.derived_bytes + BLOCK_BYTES * (entries + 1)
 

@@ -16,7 +16,7 @@ from qitos.core.errors import TooLarge, UsageError
 from qitos.core.limits import MIB
 from qitos.core.options import FileLimits
 from qitos.engine.blobs import SpooledBlobs
-from qitos.engine.checkout import checked_out
+from qitos.engine.checkout import _last_used, checked_out
 from qitos.engine.file_cache import FileCache
 from qitos.engine.inputs import gather
 from qitos.engine.journal import MemoryJournal
@@ -234,7 +234,7 @@ COMMANDS = st.sampled_from(
 SCRIPTS = st.lists(st.builds(str.format, COMMANDS, NAMES, NAMES), max_size=5).map("; ".join)
 
 
-@given(st.lists(st.tuples(SCRIPTS, st.integers(0, 4), st.booleans()), max_size=5))
+@given(st.lists(st.tuples(SCRIPTS, st.integers(0, 4), st.booleans(), st.booleans()), max_size=5))
 @settings(max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
 def test_whatever_code_does_the_snapshot_and_the_next_checkout_are_true(steps):
     def listing(folder):
@@ -250,7 +250,9 @@ def test_whatever_code_does_the_snapshot_and_the_next_checkout_are_true(steps):
     with inline_runtime(files=FILES) as root:
         with root.checkout() as folder:
             states = [(root.files, listing(folder))]
-        for script, back, trusting in steps:
+        for script, back, trusting, in_another_process in steps:
+            if in_another_process:
+                _last_used.clear()
             root.files, expected = states[-1 - back % len(states)]
             with checked_out(root.files, kept, root.session.inputs, trusting) as checkout:
                 assert listing(checkout.folder) == expected

@@ -108,11 +108,13 @@ def _commit(start: Workspace, cache: FileCache) -> Workspace:
         (git / "info").mkdir(parents=True)
         (git / "info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
         (git / "info/exclude").write_text("__pycache__/\n.pytest_cache/\n")
+        # Large files are mostly compressed already.
+        packing = f"-c pack.compression={int(start.manifest.size < MIB * len(start.entries()))}"
         for command in (
             "-c init.defaultBranch=main init --template=",
-            "-c core.bigFileThreshold=0 -c pack.compression=1 add --all --force",
+            f"{packing} -c core.bigFileThreshold=0 add --all --force",
             "-c core.logAllRefUpdates=false -c gc.auto=0 commit --allow-empty --message=Start",
-            "-c pack.compression=1 repack -adn --window=0",
+            f"{packing} repack -adn --window=0",
         ):
             env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(git), **_VARIABLES}
             argv = ["git", "-c", "maintenance.auto=false", *command.split()]
