@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from qitos.core.cancel import one_at_a_time
 from qitos.engine.manifest import Manifest
 from qitos.engine.runtime import runtime
 
@@ -21,7 +22,8 @@ _CHARACTERS_PER_NAME = 60
 def file_listing() -> str:
     """A line for each folder that there is room to open. Empty when there are no files."""
     current = runtime()
-    return _listing(current.files.manifest, current.options.shown.tree)
+    with one_at_a_time(("listing", current.files.digest), current.cancel):
+        return _listing(current.files.manifest, current.options.shown.tree)
 
 
 @lru_cache(maxsize=4)  # Many samples may share one repository.
