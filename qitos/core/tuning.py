@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 MOST_PROCESSES = 1024
 """In one pool. It is here because `--help` needs it, and must import little."""
+_M_ARENA_MAX = -8
 
 
 def tune_interpreter() -> None:
@@ -19,6 +20,13 @@ def tune_interpreter() -> None:
     with suppress(OSError):  # musl has neither call.
         if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # glibc gives threads up to 8 heaps a core, and each stays as large as it has ever been.
+    # Python's threads take turns anyway.
+    with suppress(ImportError, AttributeError):
+        import ctypes
+
+        if sys.platform == "linux":
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 @contextmanager
