@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from qitos.core.errors import UsageError
-from qitos.engine.blobs import CHUNK_BYTES, BlobSource, Chunk, by_blob, cut
+from qitos.engine.blobs import BlobSource, Chunk, by_blob, cut
 from qitos.engine.ignoring import CACHE_FOLDERS
 from qitos.engine.links import Link
 from qitos.engine.manifest import File
@@ -40,15 +40,18 @@ class Originals(BlobSource):
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
+        self._marks: dict[str, list[tuple[int, str]]] = {}
+        """For each chunk, its size and the digest of the content up to its end."""
 
     def add(self, source: Source, executable: bool = False) -> File:
         """A file on disk says itself whether it is executable."""
-        hashed, size = hashlib.sha256(), 0
+        hashed, marks, size = hashlib.sha256(), [], 0
         with _opened(source) as stream:
-            while data := stream.read(CHUNK_BYTES):
-                hashed.update(data)
-                size += len(data)
-        self.sources[digest := hashed.hexdigest()] = source
+            for chunk in cut("", stream):
+                hashed.update(chunk.data)
+                marks.append((len(chunk.data), digest := hashed.hexdigest()))
+                size += len(chunk.data)
+        self.sources[digest], self._marks[digest] = source, marks
         if isinstance(source, Link):
             return File(digest, size, False, source.target)
         if isinstance(source, Path):
@@ -56,16 +59,17 @@ class Originals(BlobSource):
         return File(digest, size, executable)
 
     def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
+        """Each as it was added. A file that has only grown since, as a log does, still has that."""
         for digest in digests:
             source, hashed = self.sources[digest], hashlib.sha256()
             try:
                 with _opened(source) as stream:
-                    for chunk in cut(digest, stream):
-                        hashed.update(chunk.data)
-                        # Without its last chunk, no store counts a blob as there.
-                        if chunk.last and hashed.hexdigest() != digest:
+                    for number, (size, mark) in enumerate(self._marks[digest]):
+                        hashed.update(data := stream.read(size))
+                        # Each is checked, since a store keeps the chunks of a broken transfer.
+                        if hashed.hexdigest() != mark:
                             raise UsageError(f"{source!s} changed while it was read. Try again.")
-                        yield chunk
+                        yield Chunk(digest, number, mark == digest, data)
             except OSError as error:
                 raise UsageError(f"Cannot read {source!s}: {error.strerror}.") from None
 

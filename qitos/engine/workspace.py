@@ -205,7 +205,7 @@ class Workspace:
             if listed.pop(parent) != EMPTY_FOLDER:
                 raise ToolError(f"{parent!r} cannot be both a file and a folder.")
         manifest, blob = before.followed_by(listed, self.blobs.for_older_release)
-        originals.sources[manifest.digest] = blob
+        originals.add(blob)
         stored = {file.digest for file in before.listed.values()}
         self.blobs.take(originals.sources.keys() - stored, originals)
         return Workspace(self.blobs, manifest.digest)

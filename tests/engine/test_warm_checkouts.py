@@ -263,3 +263,10 @@ def test_whatever_code_does_the_snapshot_and_the_next_checkout_are_true(steps):
             with tempfile.TemporaryDirectory() as name:
                 files.save(name)
                 assert listing(Path(name)) == expected
+
+
+def test_a_log_that_grows_before_it_is_stored_is_kept_as_it_was(tmp_path):
+    (tmp_path / "run.log").write_text("one\n")
+    files = gather([tmp_path / "run.log"])
+    (tmp_path / "run.log").write_text("one\ntwo\n")
+    assert files.copied_to(SpooledBlobs()).read("run.log") == b"one\n"
