@@ -202,9 +202,9 @@ class Driver:
         )
         try:
             store_for(spec.store, self.store, f"its driver {self.name}")
-            if order.files:
-                order.files.copied_to(run)
             self.history.save_run(record, self.name, order.origin)
+            # For a resume too: the last attempt may have ended before they were all in Redis.
+            (order.files or Workspace(run, spec.files)).copied_to(run)
             run.synchronise(redis_is_new, order.new)
             standing = run.standing()
             run.tell(events.Driving(process=self.name, version=VERSION))

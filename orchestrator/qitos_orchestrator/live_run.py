@@ -83,6 +83,9 @@ class LiveRun(Journal):
         stored = [] if history_is_new else self._history.entries(self.record.nonce)
         shared = [] if redis_is_new else self._redis.entries()
         known = {entry.key for entry in shared}
+        for entry in stored:  # Redis may have evicted the files, and kept the run.
+            if entry.key in known and entry.key not in self._entries:
+                copy_blobs(entry, self._history, self._redis.files)
         stored = [one for one in stored if one.key not in known]
         self._redis.restore(stored, self._history)
         for entry in sorted([*shared, *stored], key=lambda entry: entry.at):
@@ -120,7 +123,8 @@ class LiveRun(Journal):
         """The time during which the run had a driver, without the gaps before each resume."""
         with self._lock:
             entries = sorted(self._entries.values(), key=lambda entry: entry.at)
-        spans = pairwise(one for one in entries if not isinstance(one.event, events.StandingFixed))
+        preparing = events.StandingFixed | events.BlobsAdded  # These come before `Driving`.
+        spans = pairwise(one for one in entries if not isinstance(one.event, preparing))
         return sum(b.at - a.at for a, b in spans if not isinstance(b.event, events.Driving))
 
     def receive(self, entry: Entry) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -12,12 +13,13 @@ from qitos.cluster.address import Address
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunRecord, RunSpec
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import TooLarge
+from qitos.core.errors import TooLarge, UsageError
 from qitos.core.limits import MIB
 from qitos.engine.blobs import MissingBlob, digest_of
 from qitos.engine.inputs import gather
 from qitos.recipes.methods import built_in_catalog
 from qitos.testing import ScriptedEndpoint
+from qitos_orchestrator.history import HistoryStore
 from qitos_workers.executor import Executor
 from support.processes import RedisServer, eventually, free_port
 
@@ -82,6 +84,67 @@ def test_content_is_stored_once_and_goes_with_its_last_run(server, stores):
     assert kept.read("a") == b"7"
     end(stores, "small")
     eventually(lambda: not server.client.keys("qitos:files*"))  # With nobody sweeping.
+
+
+def test_a_run_that_begins_again_at_once_keeps_its_files(stores):
+    holding(stores, "again", {"a": "1"})
+    end(stores, "again")
+    files = holding(stores, "again", {"a": "1"})
+    time.sleep(2.2)  # The files of a run that is gone last two seconds.
+    assert files.read("a") == b"1"
+
+
+def test_a_file_that_changed_on_its_way_spoils_no_later_copy(stores, tmp_path):
+    content, path = os.urandom(6 * MIB), tmp_path / "big"
+    path.write_bytes(content)
+    files, empty = gather([path]), holding(stores, "r", {})
+    with HistoryStore(tmp_path / "home") as history:
+        for store in (empty.blobs, history):
+            path.write_bytes(content[::-1])
+            with pytest.raises(UsageError, match="changed while it was read"):
+                files.copied_to(store)
+            path.write_bytes(content)
+            assert files.copied_to(store).digest_of("big") == digest_of(content)
+            assert digest_of(store.get_blob(digest_of(content))) == digest_of(content)
+
+
+@pytest.fixture
+def fan(server, start, qitos, tmp_path, monkeypatch):
+    """`fan(task, ...)` runs shell jobs as the run `r`, on a real worker."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    start("worker", "--redis", server.url, "--app", "apps.fanning")
+    eventually(lambda: server.client.scard("rq:workers:qitos.code"))
+    with ScriptedEndpoint({"sum": lambda request: request.text}) as endpoint:
+        run = ("orchestrate", "--agent", "apps.fanning:Fan", "--run-id", "r", "--model", "m")
+        yield lambda *more: qitos(*run, "--base-url", endpoint.url, "--task", *more)
+
+
+def test_a_run_whose_inputs_never_reached_redis_resumes(server, fan, qitos, tmp_path):
+    (tmp_path / "big").write_bytes(os.urandom(12 * MIB))
+    server.client.config_set("maxmemory", 12 * MIB)
+    refused = fan("sh:wc -c < big", "--file", "big", "--redis", server.url)
+    assert "go on with: qitos resume r" in refused.stderr
+    server.client.config_set("maxmemory", 0)
+    assert qitos("resume", "r").stdout.strip() == str(12 * MIB)
+
+
+def test_resume_gives_redis_the_files_that_it_has_evicted(server, fan, qitos, tmp_path):
+    assert fan("sh:echo 1 > a,sh:echo 2 > b", "--max-steps", 1, "--redis", server.url).code == 3
+    server.client.delete("qitos:files")
+    assert qitos("resume", "r", "--max-steps", 2).code == 0
+    elsewhere = {"QITOS_HOME": str(tmp_path / "elsewhere")}
+    qitos("show", "r", "--redis", server.url, "--out", "out", env=elsewhere)
+    assert [(tmp_path / "out" / name).read_text() for name in "ab"] == ["1\n", "2\n"]
+
+
+def test_the_wait_before_a_resume_is_not_the_time_of_a_run_with_files(fan, qitos, tmp_path):
+    (tmp_path / "a").write_text("1")
+    run = ("sh:cat a", "--file", "a", "--json", "--max-steps")
+    fan(*run, 1)
+    ended = fan(*run, 2).json
+    entries = [json.loads(line) for line in qitos("export", "r").stdout.splitlines()[1:]]
+    held = sorted(one["at"] for one in entries if one["kind"] in ("driving", "ended"))
+    assert ended["seconds"] == pytest.approx(held[1] - held[0] + held[3] - held[2], abs=0.01)
 
 
 def test_files_that_do_not_fit_leave_redis_usable(server, stores):

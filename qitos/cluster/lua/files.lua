@@ -31,8 +31,8 @@ function ops.hold_bundle(run, bundle, digests)
   if not string.find(held, bundle, 1, true) then
     call('HSET', FILES, 'o' .. run, held .. bundle .. ' ')
     call('HINCRBY', FILES, 'h' .. bundle, 1)
-    hold_files_for(run, ttl)
   end
+  hold_files_for(run, ttl) -- Also if it held the bundle: that may be from before it was let go.
   if call('HEXISTS', FILES, 'w' .. bundle) == 1 then return 1 end
   local lacking = {}
   for digest in string.gmatch(call('HGET', FILES, 'b' .. bundle), '%S+') do
