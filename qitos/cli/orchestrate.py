@@ -114,21 +114,19 @@ def _drive(service: Service, launch: Launch, out: str | None, as_json: bool) -> 
     if out is not None:
         check_out_folder(Path(out), launch.inputs)
         again += f" --out {shlex.quote(out)}"
-    try:
-        with (
-            service.driver_for(launch) as driver,
-            _following(driver, launch) as watch,
-            redirect_stdout(sys.stderr),
-        ):
-            say(f"run {run_id}")
-            ending = driver.drive(replace(launch.order, watch=watch))
-    except KeyboardInterrupt:
-        say(f"Interrupted. No finished call is lost. Go on with: {again}")
-        return 130
-    record = ending.record
-    if record.error and not isinstance(ending.error, QitosError | None):
-        say(record.error["details"]["traceback"])  # A fault in the user's own agent, or in ours.
-    code = _conclude(Found(record, None, None, None, service), out, as_json)
+    with ExitStack() as stack:  # The result comes before the driver's end, which awaits the store.
+        try:
+            driver = stack.enter_context(service.driver_for(launch))
+            with _following(driver, launch) as watch, redirect_stdout(sys.stderr):
+                say(f"run {run_id}")
+                ending = driver.drive(replace(launch.order, watch=watch))
+        except KeyboardInterrupt:
+            say(f"Interrupted. No finished call is lost. Go on with: {again}")
+            return 130
+        record = ending.record
+        if record.error and not isinstance(ending.error, QitosError | None):
+            say(record.error["details"]["traceback"])  # A fault in the user's agent, or in ours.
+        code = _conclude(Found(record, None, None, None, service), out, as_json)
     if record.status == "failed":
         say(f"Once that is fixed, go on with: {again}")
     return code

@@ -16,9 +16,9 @@ def headline(record: RunRecord) -> str:
 
 def print_result(record: RunRecord, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(record.summary()))
+        print(json.dumps(record.summary()), flush=True)
     elif record.answer is not None:
-        print(printable(answer_text(record)))
+        print(printable(answer_text(record)), flush=True)
 
 
 def exit_code(record: RunRecord) -> int:

@@ -17,7 +17,7 @@ from qitos.config.arguments import Arguments
 from qitos.config.process import ProcessSettings
 from qitos.config.reading import chosen_store, cluster_address, read_settings
 from qitos.config.settings import Settings
-from qitos.core.errors import UsageError
+from qitos.core.errors import QitosError, UsageError
 from qitos.engine.inputs import Files, check_task, gather
 from qitos.engine.journal import Entry
 from qitos.engine.review import Question, open_questions
@@ -29,6 +29,7 @@ from qitos.service.specs import new_spec, overridden, require_key
 from qitos_orchestrator.archive import Archive, Found
 from qitos_orchestrator.assembly import Assembly, assemble
 from qitos_orchestrator.driver import DriveOrder, Driver
+from qitos_orchestrator.finished import FinishedRuns
 from qitos_orchestrator.locks import holding, is_held, run_lock
 from qitos_orchestrator.steering import answer_question, copy_entries, copy_steps, inherited_by
 
@@ -236,13 +237,21 @@ class Service(Archive):
                 return False
         elif stored and (stored.origin or {}).get("cluster") and not run.cluster:
             raise UsageError("Cancelling this run needs its cluster. Give it with --redis.")
+        # Of two endings, the store takes the one with more seconds for the later.
+        ending = {"status": "cancelled", "stop_reason": "cancelled"}
+        cancelled = record.changed(**ending, seconds=record.seconds + 1e-6)
         if not self.remote:
             if is_held(run_lock(self.history.home, record.run_id)):
                 self.history.ask_to_cancel(record.nonce)
             elif stored:
-                cancelled = record.changed(status="cancelled", stop_reason="cancelled")
                 self.history.save_run(cancelled, stored.driver)
             self.history.flush()
+        if (store := self.store_of(stored)) and not self.is_driven(record.run_id):
+            try:
+                store.confirm()
+                FinishedRuns(store).save(cancelled, run.entries(), run.blobs)
+            except QitosError as error:
+                logging.getLogger("qitos").warning("warning: The store lacks this run. %s", error)
         return True
 
     def questions(self, run: Found) -> list[Question]:

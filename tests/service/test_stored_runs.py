@@ -211,6 +211,36 @@ def test_an_outage_at_the_end_loses_nothing(store_url, away, serve, start, host)
     assert listed(store_url) == [("r", "completed")]
 
 
+def test_the_answer_is_printed_while_the_store_hangs(folder_url, serve, start):
+    answering = threading.Event()
+    endpoint = serve({"direct": lambda request: answering.wait(100) and "42"})
+    task = ("orchestrate", "--task", "go", "--method", "direct", "--store", folder_url)
+    command = start(*task, env={"PYTHONUNBUFFERED": ""})
+    eventually(lambda: endpoint.log)
+    (label := folder_of(folder_url) / "store.json").unlink()
+    os.mkfifo(label)  # Opening it never returns, as on a mount that has lost its server.
+    answering.set()
+    eventually(lambda: command.stdout == "42\n")
+
+
+def test_a_run_that_is_cancelled_without_a_driver_reaches_the_store(
+    folder_url, redis_url, serve, host, tmp_path
+):
+    serve({})
+    (tmp_path / "in.txt").write_text("hi")
+    cluster = ("--redis", redis_url, "--store", folder_url)
+    invoke("orchestrate", "--task", "go", "--file", "in.txt", "--run-id", "r", "--detach", *cluster)
+    host("b")
+    assert invoke("cancel", "r", *cluster).exit_code == 0
+    host("c")
+    assert listed(folder_url) == [("r", "cancelled")]
+    serve(two_rounds())
+    resumed = ("resume", "r", "--base-url", os.environ["OPENAI_BASE_URL"], "--out", "out")
+    assert printed(*resumed, "--store", folder_url)["status"] == "completed"
+    assert (tmp_path / "out/in.txt").read_text() == "hi"
+    assert listed(folder_url) == [("r", "completed")]
+
+
 def test_a_run_waits_through_an_outage_for_its_files(store_url, away, serve, start):
     gone = threading.Event()
 
