@@ -30,3 +30,12 @@ class Whereabouts(AgentModule):
         if runtime().ask("where", "Where?") == "crash":
             os._exit(7)
         return Decision.final(os.getpid())
+
+
+class Telling(AgentModule):
+    def __init__(self, given=None):
+        super().__init__()
+        self.given = given
+
+    def decide(self, state, observation):
+        return Decision.final(repr(self.given))

@@ -5,6 +5,8 @@ import os
 import re
 import signal
 import threading
+import time
+from datetime import date
 
 import psutil
 import pytest
@@ -99,6 +101,14 @@ def test_a_sample_that_kills_its_drivers_stops_it_with_the_cause(run, scripted_e
     with pytest.raises(QitosError, match=r"3 processes died .* status 7"):
         run(endpoint, WHEREABOUTS, lambda *_: True, tasks=TASKS[:1], cluster=redis_url)
     assert len(endpoint.log) == 1
+
+
+@pytest.mark.parametrize("given", [(1, 2), {1: 2}, date(2020, 1, 2), [1, 2]])
+def test_an_agent_gets_its_settings_as_they_were_given(run, scripted_endpoint, caplog, given):
+    options = {"tasks": TASKS[:3], "settings": {"given": given}}
+    rows = run(scripted_endpoint({}), "apps.eval_agents:Telling", "exact", **options)
+    assert [row["answer"] for row in rows] == [repr(given)] * 3
+    assert ("Use lists" in caplog.text) == (given != [1, 2])
 
 
 @pytest.mark.parametrize(
@@ -201,6 +211,20 @@ def test_others_go_on_with_the_samples_of_a_killed_child(
     halfway.released.set()
     halfway.check(halfway.command.wait())
     assert "a driving process died" in halfway.command.stderr
+
+
+def test_children_that_die_together_count_as_one_death(
+    start, scripted_endpoint, staffed_url, tmp_path
+):
+    halfway = Halfway(start, scripted_endpoint, tmp_path, "--redis", staffed_url, "--drivers", 4)
+    children = sorted(halfway.family, key=lambda one: (one.create_time(), one.pid))
+    for child in children:
+        child.suspend()
+    for child in children:  # The command hears of one after another.
+        child.kill()
+        time.sleep(0.03)
+    halfway.released.set()
+    halfway.check(halfway.command.wait())
 
 
 def test_a_childs_warnings_reach_the_terminal(qitos, scripted_endpoint, staffed_url, tmp_path):

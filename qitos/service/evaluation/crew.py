@@ -73,7 +73,7 @@ class Crew(ExitStack):
             child = min(ready, key=lambda one: len(one.open))
             if answer := child.row(sample, sampler.new):
                 return answer if brief.scorer else sampler.scored(sample, answer)
-            sampler.cancel.check()
+            sampler.cancel.sleep(TICK)  # Others may have died with it, and must not count too.
             sampler = replace(sampler, new=False)
         raise QitosError(
             f"{_MOST_DEATHS} processes died while they drove task {sample.task.id}. "

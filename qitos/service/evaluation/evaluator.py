@@ -16,6 +16,7 @@ from qitos.core.cancel import CancelToken
 from qitos.core.cores import usable_cores
 from qitos.core.errors import EndpointUnavailable, ModelError, UsageError
 from qitos.core.release import VERSION
+from qitos.engine.journal import jsonable
 from qitos.hosting.driving import Brief
 from qitos.models import OpenAICompatibleModel
 from qitos.service.drivers import driver_on
@@ -160,8 +161,22 @@ class Evaluator(ExitStack):
                     slots,
                 )
 
+    def _drivers(self) -> int | None:
+        """None for as many as are needed. Any but the command get the settings as JSON."""
+        wanted = self._request.options.drivers
+        for arm in self._lineup.arms:
+            if repr(jsonable(arm.spec.settings)) != repr(arm.spec.settings):
+                if wanted and wanted > 1:
+                    log.warning(
+                        "warning: one process drives all samples, since JSON would change a "
+                        "setting of %s. Use lists, numbers, texts and dicts with texts as keys.",
+                        arm.name,
+                    )
+                return 1
+        return wanted
+
     def _growth(self, sampler: SampleRunner) -> Growth:
-        settings, drivers = self._lineup.settings, self._request.options.drivers
+        settings, drivers = self._lineup.settings, self._drivers()
         if sampler.driver.cluster.address.in_process:  # No other process can reach fakeredis.
             return Growth(1, {"drivers": 1, "workers": 0}, ())
         free: list[Role] = [] if drivers else ["drivers"]
