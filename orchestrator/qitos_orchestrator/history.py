@@ -53,7 +53,8 @@ COMMIT;
 _Statement = tuple[str, tuple[Any, ...]]
 _OFFER_ENTRY = "INSERT OR IGNORE INTO entries (nonce, key, entry) VALUES (?, ?, ?)"
 _SAVE_ENTRY = f"{_OFFER_ENTRY} ON CONFLICT (nonce, key) DO UPDATE SET entry = excluded.entry"
-_SAVE_CHUNK = "INSERT OR IGNORE INTO chunks VALUES (?, ?, ?, ?)"
+# Replaces what is left of a copy that broke off, perhaps because its source was damaged.
+_SAVE_CHUNK = "INSERT OR REPLACE INTO chunks VALUES (?, ?, ?, ?)"
 _ROWS_AT_ONCE = 90  # An older SQLite takes 999 values in a statement.
 _BLOB_BATCH_BYTES = 4 * MIB
 

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from contextlib import closing
+from itertools import takewhile
 
 import pytest
 
@@ -15,7 +16,7 @@ from qitos.cluster.records import RunRecord, RunSpec
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import TooLarge, UsageError
 from qitos.core.limits import MIB
-from qitos.engine.blobs import MissingBlob, digest_of
+from qitos.engine.blobs import Contents, MissingBlob, digest_of
 from qitos.engine.inputs import gather
 from qitos.recipes.methods import built_in_catalog
 from qitos.testing import ScriptedEndpoint
@@ -215,3 +216,19 @@ def test_a_slow_link_costs_no_lease_and_cancel_frees_the_worker(server, stores, 
         assert writing(12).wait().stdout == "done\n"  # It takes longer than a lease lasts.
     assert (tmp_path / "12/big").stat().st_size == 12_000_000
     assert "recovered" not in {entry.kind for entry in stores.runs.journal("12").entries()}
+
+
+def test_history_keeps_nothing_of_a_copy_that_proved_damaged(tmp_path):
+    content = os.urandom(6 * MIB)
+    digest = digest_of(content)
+
+    class Damaged(Contents):
+        def chunks(self, digests):
+            yield from takewhile(lambda chunk: not chunk.last, super().chunks(digests))
+            raise MissingBlob("It is damaged.")
+
+    with HistoryStore(tmp_path) as history:
+        with pytest.raises(MissingBlob):
+            history.take([digest], Damaged({digest: content[::-1]}))
+        history.put_blobs({digest: content})
+        assert history.get_blob(digest) == content
