@@ -1,6 +1,7 @@
 """One large file that does not compress, to and from a worker whose link to Redis is slow."""
 
 import random
+import secrets
 
 from benchmarks.cluster import Link, cluster
 from benchmarks.probes import Shell
@@ -16,12 +17,14 @@ def measure(bench: Bench) -> Figures:
     writing = Shell(
         [(f"head -c {size} /dev/urandom | tee made | wc -c", size), ("wc -c <made", size)]
     )
+    # History outlasts the cluster, and would answer a repeat under the same id by replay.
+    to, back = runs = secrets.token_hex(4), secrets.token_hex(4)
     with cluster(processes=1, slots=8, link=Link(bits_a_second=BITS_A_SECOND)) as pool:
         pool.run(Shell([("echo 1", 1)]), "link")  # The worker proves its sandbox, once.
-        pool.run(reading, "link", run_id="to", files={"given": random.randbytes(size)})
-        pool.run(writing, "link", run_id="from")
+        pool.run(reading, "link", run_id=to, files={"given": random.randbytes(size)})
+        pool.run(writing, "link", run_id=back)
         with Client(pool.url) as client:
-            kinds = [event.kind for run in ("to", "from") for event in client.get(run).events()]
+            kinds = [event.kind for run in runs for event in client.get(run).events()]
     return {
         "to": reading.seconds[1],
         "from": writing.seconds[1],
