@@ -95,6 +95,19 @@ def start(tmp_path):
 
 
 @pytest.fixture
+def serve(monkeypatch, scripted_endpoint):
+    """Makes a script the configured model."""
+
+    def start(replies):
+        endpoint = scripted_endpoint(replies)
+        monkeypatch.setenv("QITOS_MODEL", "scripted")
+        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+        return endpoint
+
+    return start
+
+
+@pytest.fixture
 def qitos(start):
     """`qitos("runs")` runs a command to its end, in the test's own folder."""
     return lambda *arguments, **options: start(*arguments, **options).wait()

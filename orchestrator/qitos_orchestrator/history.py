@@ -21,8 +21,9 @@ from qitos.core import formats
 from qitos.core.cancel import CancelToken, one_at_a_time
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.limits import MIB
+from qitos.core.packing import unpack
 from qitos.core.usage import Usage
-from qitos.engine.blobs import Blobs, BlobSource, Chunk, batched, cut, in_batches, unpacked
+from qitos.engine.blobs import Blobs, BlobSource, Chunk, batched, cut, in_batches
 from qitos.engine.journal import Entry
 
 log = logging.getLogger("qitos")
@@ -199,7 +200,7 @@ class HistoryStore(Blobs):
             sql, number = "SELECT last, frame FROM chunks WHERE digest = ? AND number = ?", 0
             while rows := self.query(sql, digest, number):
                 last, frame = rows[0]
-                yield Chunk(digest, number, bool(last), unpacked(frame))
+                yield Chunk(digest, number, bool(last), unpack(frame))
                 if last:
                     break
                 number += 1

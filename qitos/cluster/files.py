@@ -11,6 +11,7 @@ from qitos.cluster.connection import Command, Connection, RedisFull, ScriptConne
 from qitos.core.cancel import CancelToken, one_at_a_time
 from qitos.core.errors import Abandoned, ClusterError, TooLarge
 from qitos.core.limits import MIB
+from qitos.core.packing import unpack
 from qitos.engine.blobs import (
     Blobs,
     BlobSource,
@@ -21,7 +22,6 @@ from qitos.engine.blobs import (
     by_blob,
     cut,
     in_batches,
-    unpacked,
 )
 
 _ASKED_AT_ONCE = 500
@@ -104,7 +104,7 @@ class RedisBlobs(Blobs):
                             "They may have expired or been evicted."
                         )
                     if count:
-                        yield Chunk(wanted[0], number, number + 1 == count, unpacked(frame))
+                        yield Chunk(wanted[0], number, number + 1 == count, unpack(frame))
                     else:
                         yield from cut(wanted[0], io.BytesIO(frame))
                     if (number := number + 1) >= count:

@@ -9,9 +9,8 @@ from itertools import count, groupby, islice
 from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple, TypeVar
 
-import zstandard
-
 from qitos.core.errors import ClusterError
+from qitos.core.packing import pack
 
 T = TypeVar("T")
 CHUNK_BYTES = 256 * 1024
@@ -30,11 +29,7 @@ class Chunk(NamedTuple):
 
     def packed(self) -> bytes:
         """One Zstandard frame. Those of a blob, joined, are a `.zst` file."""
-        return zstandard.compress(self.data, 3)
-
-
-def unpacked(frame: bytes) -> bytes:
-    return zstandard.decompress(frame)
+        return pack(self.data)
 
 
 def digest_of(content: bytes) -> str:

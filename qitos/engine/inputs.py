@@ -10,11 +10,11 @@ from qitos.core import limits
 from qitos.core.errors import ToolError, UsageError
 from qitos.core.options import FileLimits
 from qitos.engine.blobs import BlobSource, Chunk, SpooledBlobs
-from qitos.engine.disk import Originals, Source, size_of
+from qitos.engine.disk import Originals, Source
 from qitos.engine.ignoring import PRIVATE
 from qitos.engine.links import Link
 from qitos.engine.project import Project
-from qitos.engine.workspace import Workspace, check_sizes, named_file
+from qitos.engine.workspace import Workspace, named_file
 
 Files = Mapping[str, bytes | str] | Iterable[str | os.PathLike[str]]
 """Contents by workspace path, or files and folders on disk."""
@@ -70,9 +70,8 @@ def gather(
         with _reading():
             sources.update(_from_disk(map(str, given), warn, most))
     with _reading():
-        check_sizes({name: size_of(source) for name, source in sources.items()}, most, _REMEDY)
         named = {named_file(name): source for name, source in sources.items()}
-        return Workspace(_InPlace()).replaced({}, named, most)
+        return Workspace(_InPlace()).replaced({}, named, most, _REMEDY)
 
 
 @contextmanager

@@ -154,7 +154,7 @@ def keep_blobs(digests: Collection[str], source: BlobSource, *stores: Blobs) -> 
     """Have `stores` take the blobs. The entry tells whoever copies the journal to copy them too."""
     named = sorted(digests)
     listing = _listing(tuple(named)) if len(named) > _MOST_NAMED else {}
-    for store in stores:
+    for store in dict.fromkeys(stores):  # On an embedded cluster, history is both.
         store.take(named, source)
         store.put_blobs(listing)
     return blobs_entry(list(listing), lists=True) if listing else blobs_entry(named)

@@ -47,7 +47,7 @@ def named_file(path: str) -> str:
     return normal
 
 
-def check_sizes(sizes: Mapping[str, int], most: FileLimits, remedy: str) -> None:
+def _check_sizes(sizes: Mapping[str, int], most: FileLimits, remedy: str) -> None:
     """Of files and links. Folders do not count."""
 
     def advice(setting: str) -> str:
@@ -181,14 +181,17 @@ class Workspace:
         return self.replaced(dict(self._listed), real, active_options().file_limits)
 
     def replaced(
-        self, listed: dict[str, File], new: Mapping[str, Source], most: FileLimits
+        self,
+        listed: dict[str, File],
+        new: Mapping[str, Source],
+        most: FileLimits,
+        remedy: str = "The changes to the files were not kept.",
     ) -> "Workspace":
         """The snapshot of `listed`, which are among this one's entries, and the `new` files."""
         sizes = {path: file.size for path, file in listed.items() if file.digest}
-        remedy = "The changes to the files were not kept."
         if len(listed) - len(sizes) > most.max_files:
             raise TooLarge(f"A workspace holds at most {most.max_files:,} empty folders. {remedy}")
-        check_sizes(sizes | {path: size_of(source) for path, source in new.items()}, most, remedy)
+        _check_sizes(sizes | {path: size_of(source) for path, source in new.items()}, most, remedy)
         originals = Originals()
         for path, source in new.items():
             was = listed.get(path, EMPTY_FOLDER)

@@ -16,7 +16,6 @@ from qitos.core import limits
 from qitos.core.terminal import printable
 from qitos.engine.inputs import gather
 from qitos.engine.workspace import Workspace
-from qitos.testing import ScriptedEndpoint
 from qitos.testing.endpoint import Raw
 from qitos_orchestrator.output import write_output
 from support.cli import invoke, refusal
@@ -31,19 +30,6 @@ RUN = ("orchestrate", "--task", "the task")
 @pytest.fixture(autouse=True)
 def own_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def serve(monkeypatch, scripted_endpoint):
-    """Makes a script the configured model."""
-
-    def start(replies) -> ScriptedEndpoint:
-        endpoint = scripted_endpoint(replies)
-        monkeypatch.setenv("QITOS_MODEL", "scripted")
-        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
-        return endpoint
-
-    return start
 
 
 @pytest.fixture

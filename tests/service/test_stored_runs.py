@@ -40,17 +40,6 @@ def host(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def serve(scripted_endpoint, monkeypatch):
-    def start(replies):
-        endpoint = scripted_endpoint(replies)
-        monkeypatch.setenv("QITOS_MODEL", "m")
-        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
-        return endpoint
-
-    return start
-
-
-@pytest.fixture
 def away(store_url, s3_server_if_any):
     """Within `with away():` the store does not work."""
 

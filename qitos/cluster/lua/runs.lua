@@ -67,7 +67,7 @@ function ops.publish(stream, piece, most, seconds)
   call('EXPIRE', stream, seconds)
 end
 
--- The content is too large to pass through Lua, so it follows in a plain HSET.
+-- Only for the job of an older driver. Each whole blob follows in a plain HSET.
 function ops.open_blobs(run)
   local ttl = call('PTTL', run_key(run))
   call('HSET', run_key(run) .. ':blobs', '', '')
