@@ -2,12 +2,11 @@
 
 import re
 import secrets
-import time
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from qitos.core import formats, jsontext
+from qitos.core import clock, formats, jsontext
 from qitos.core.errors import UsageError
 from qitos.core.model import ModelSpec
 from qitos.core.options import RunOptions
@@ -66,7 +65,7 @@ class RunRecord(_Stored):
     version: int = formats.RUN_RECORD.version
     run_id: str
     nonce: str = Field(default_factory=lambda: secrets.token_hex(8))
-    created: float = Field(default_factory=time.time)
+    created: float = Field(default_factory=clock.now)
     spec: RunSpec
     status: Status = "queued"
     answer: Any = None

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import threading
-import time
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, MutableMapping
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from qitos.core import formats, jsontext, limits, packing
+from qitos.core import clock, formats, jsontext, limits, packing
 from qitos.core.messages import Image
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
@@ -80,7 +79,7 @@ class Entry:
     key: str
     kind: str
     data: dict[str, Any]
-    at: float = field(default_factory=time.time)
+    at: float = field(default_factory=clock.now)
     pack_from: float = field(default=math.inf, compare=False, repr=False)
     """It is stored compressed if it has this many characters."""
 

@@ -1,7 +1,6 @@
 """What agents, critics, jobs and tools use for anything slow or unrepeatable."""
 
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from qitos.core import limits
+from qitos.core import clock, limits
 from qitos.core.awaiting import waiting
 from qitos.core.cancel import CancelToken
 from qitos.core.decision import Action, Failure
@@ -266,7 +265,7 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
     files = Workspace(session.journal, ticket.files)
     inner = Runtime(session, ticket.models, files, keys.path_of(ticket.key), ticket.standing)
     inner.sharing.given = ticket.earlier
-    started = time.time()
+    started = clock.now()
     try:
         data = inner.performing(
             lambda: {

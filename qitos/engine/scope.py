@@ -1,9 +1,9 @@
 """Journal and replay for one line of execution: a run, a job or a tool call."""
 
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from qitos.core import clock
 from qitos.core.errors import QitosError
 from qitos.engine import events, keys
 from qitos.engine.call_hash import CallHasher
@@ -76,7 +76,7 @@ class Scope:
         replayed = entry is not None
         if entry is None:
             self.session.cancel.check()
-            started = time.time()
+            started = clock.now()
             try:
                 result = perform()
             except _Overtaken as overtaken:
