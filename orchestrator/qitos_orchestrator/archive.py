@@ -101,7 +101,7 @@ class Archive(ExitStack):
         self._finished = cache(FinishedRuns)
         self._store_failed = False
         if not remote:
-            self.history = self.enter_context(HistoryStore(default_home()))
+            self.history = self.enter_context(HistoryStore(default_home(), may_only_read=True))
             if self.store:
                 self.enter_context(closing(Outbox(self.history, self.store)))
 

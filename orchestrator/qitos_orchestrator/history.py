@@ -1,6 +1,5 @@
 """`history.db`: what lasts of runs when Redis and every process have gone."""
 
-import fcntl
 import io
 import json
 import logging
@@ -9,51 +8,46 @@ import queue
 import re
 import sqlite3
 import threading
-from collections.abc import Collection, Iterator
-from contextlib import closing
-from dataclasses import dataclass
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from qitos.cluster.records import RunRecord
-from qitos.core import formats
 from qitos.core.cancel import CancelToken, one_at_a_time
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.limits import MIB
 from qitos.core.packing import unpack
+from qitos.core.resources import HostError, is_full, trouble
 from qitos.core.usage import Usage
 from qitos.engine.blobs import Blobs, BlobSource, Chunk, batched, cut, in_batches
 from qitos.engine.journal import Entry
+from qitos_orchestrator.database import connect, connect_to_read
+from qitos_orchestrator.reserve import Reserve
 
 log = logging.getLogger("qitos")
 _BATCH_SECONDS = 0.03
+_RETRY_SECONDS = 1
 _SEARCHED = 500
 """Characters of a task that a search looks at."""
 
-# This is version 1, and stays so: changes go in `formats.HISTORY`.
-# Rows go by the run's nonce, since two clusters may both use one run id.
-# `runs_listed` holds all that a list filters by, so that no search reads a record.
-_SCHEMA = """
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS runs (
-    nonce TEXT PRIMARY KEY, run_id TEXT NOT NULL, created REAL NOT NULL, bulk INTEGER NOT NULL,
-    status TEXT NOT NULL, method TEXT NOT NULL, words TEXT NOT NULL,
-    record TEXT NOT NULL, usage TEXT NOT NULL, driver TEXT NOT NULL, origin TEXT,
-    cancel INTEGER NOT NULL DEFAULT 0);
-CREATE INDEX IF NOT EXISTS runs_by_id ON runs (run_id);
-CREATE INDEX IF NOT EXISTS runs_listed ON runs (created, nonce, bulk, status, method, words);
-CREATE INDEX IF NOT EXISTS runs_by_status ON runs (bulk, status, method, nonce);
-CREATE TABLE IF NOT EXISTS entries (
-    id INTEGER PRIMARY KEY, nonce TEXT NOT NULL, key TEXT NOT NULL, entry TEXT NOT NULL,
-    UNIQUE (nonce, key));
-CREATE TABLE IF NOT EXISTS blobs (digest TEXT PRIMARY KEY, content BLOB NOT NULL);
-PRAGMA user_version = 1;
-COMMIT;
-"""
 _Statement = tuple[str, tuple[Any, ...]]
 _OFFER_ENTRY = "INSERT OR IGNORE INTO entries (nonce, key, entry) VALUES (?, ?, ?)"
 _SAVE_ENTRY = f"{_OFFER_ENTRY} ON CONFLICT (nonce, key) DO UPDATE SET entry = excluded.entry"
+_SAVE_RUN = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
+    ON CONFLICT (nonce) DO UPDATE SET status = excluded.status, words = excluded.words,
+    record = excluded.record, usage = excluded.usage, driver = excluded.driver,
+    origin = coalesce(excluded.origin, origin), cancel = 0"""
+_RESERVED = {_SAVE_RUN: "runs", _SAVE_ENTRY: "entries", _OFFER_ENTRY: "entries"}
+"""What a resume needs, and so goes into the reserve."""
+# Rows from the reserve may arrive late, so they replace none.
+_RECOVER = {
+    "runs": "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
+    "entries": _OFFER_ENTRY,
+}
 # Replaces what is left of a copy that broke off, perhaps because its source was damaged.
 _SAVE_CHUNK = "INSERT OR REPLACE INTO chunks VALUES (?, ?, ?, ?)"
 _ROWS_AT_ONCE = 90  # An older SQLite takes 999 values in a statement.
@@ -74,8 +68,10 @@ def _merged(statements: list[_Statement]) -> Iterator[_Statement]:
             yield sql.replace(row[0], ", ".join([row[0]] * len(some))), tuple(chain(*some))
 
 
-def _version(database: sqlite3.Connection) -> int:
-    return int(database.execute("PRAGMA user_version").fetchone()[0])
+def _execute(database: sqlite3.Connection, statements: list[_Statement]) -> None:
+    with database:
+        for statement in _merged(statements):
+            database.execute(*statement)
 
 
 class HistoryError(QitosError):
@@ -83,8 +79,21 @@ class HistoryError(QitosError):
     ends_run = True
 
 
+class HistoryUnwritable(HostError, HistoryError):
+    code = "history_unwritable"
+
+
 def default_home() -> Path:
-    return Path(os.environ.get("QITOS_HOME") or ".qitos").expanduser().absolute()
+    return Path(os.path.expanduser(os.environ.get("QITOS_HOME") or ".qitos")).absolute()
+
+
+@dataclass
+class _Flush:
+    """Someone waits for all writes so far. Its own `statements` get this one try only."""
+
+    statements: Sequence[_Statement] = ()
+    done: threading.Event = field(default_factory=threading.Event)
+    failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -113,45 +122,74 @@ class Listed(NamedTuple):
 
 
 class HistoryStore(Blobs):
-    """Reads answer at once. Writes are batched by a thread; `flush` waits for them."""
+    """Reads answer at once. Writes are batched by a thread; `flush` waits for them.
 
-    def __init__(self, home: Path) -> None:
+    What cannot be written waits in memory, and in the `Reserve` in case this process ends first.
+    """
+
+    def __init__(self, home: Path, may_only_read: bool = False) -> None:
+        """With `may_only_read`, it also opens in a home that is read-only or full."""
         self.home = home
         self._path = home / "history.db"
         self._reading = threading.Lock()
-        self._writes: queue.SimpleQueue[_Statement | threading.Event | None] = queue.SimpleQueue()
+        self._writes: queue.SimpleQueue[_Statement | _Flush | None] = queue.SimpleQueue()
         self._hurry = threading.Event()
-        self._trouble: sqlite3.Error | None = None
+        self._trouble: str | None = None
+        self._unwritten: list[_Statement] = []
+        self._has_room = self._overflowed = False
+        self._next_look = 0.0
+        self._reader: sqlite3.Connection | None = None
+        self._database: sqlite3.Connection | None = None
+        self._reserve: Reserve | None = None
         try:
-            if not home.exists():
-                home.mkdir(mode=0o700, parents=True, exist_ok=True)
-                (home / ".gitignore").write_text("*\n")
-            self._reader = self._open()
+            self._open_for_writing()
         except (OSError, sqlite3.Error) as error:
-            raise UsageError(f"Cannot open {self._path}: {error}. Set QITOS_HOME.") from None
+            self._trouble = self._explained(error)
+            if not (may_only_read and self._is_readable()):
+                self._disconnect()
+                raise UsageError(self._trouble) from None
         self._writer = threading.Thread(target=self._write_batches, daemon=True)
         self._writer.start()
+        if self._reserve and self._reserve.in_use:
+            self._flushed()
 
-    def _open(self) -> sqlite3.Connection:
-        database = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
-        if _version(database) != formats.HISTORY.version:
-            # SQLite does not wait for a lock while it changes the journal mode.
-            with (self.home / "setup.lock").open("w") as lock, database:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not _version(database):
-                    database.execute("PRAGMA journal_mode = WAL")
-                    database.executescript(_SCHEMA)
-                database.execute("BEGIN IMMEDIATE")
-                formats.HISTORY.upgrade(database, _version(database), self._path)
-                database.execute(f"PRAGMA user_version = {formats.HISTORY.version}")
-        database.execute("PRAGMA synchronous = NORMAL")
-        # Otherwise each insert of many rows writes the pages that it changes to a temporary file.
-        database.execute("PRAGMA temp_store = MEMORY")
-        return database
+    @property
+    def trouble(self) -> str | None:
+        """Why nothing can be written just now, or None. It clears by itself."""
+        return self._trouble
+
+    def _explained(self, error: Exception) -> str:
+        # SQLite has the same few words for many causes.
+        if is_full(self.home) or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+            cause = "its disk is full. Free some room there"
+        elif self.home.is_dir() and not os.access(self.home, os.W_OK):
+            cause = "its folder is read-only. Set QITOS_HOME"
+        else:
+            cause = f"{getattr(error, 'strerror', None) or error}. Check it, or set QITOS_HOME"
+            if short := trouble():
+                return f"Cannot write to {self._path}: {cause}. {short}"
+        return f"Cannot write to {self._path}: {cause}."
+
+    def _open_for_writing(self) -> tuple[sqlite3.Connection, Reserve]:
+        if not (self._database or self.home.exists()):
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.home / ".gitignore").write_text("*\n")
+        self._reserve = self._reserve or Reserve(self.home)
+        self._reader = self._reader or connect(self._path)
+        self._database = self._database or connect(self._path)
+        return self._database, self._reserve
+
+    def _is_readable(self) -> bool:
+        with suppress(OSError, sqlite3.Error):
+            return not self.home.is_file() and bool(self.query("SELECT 1"))
+        return False
 
     def query(self, sql: str, *values: Any) -> list[Any]:
         with self._reading:
-            return self._reader.execute(sql, values).fetchall()
+            if self._reader:
+                return self._reader.execute(sql, values).fetchall()
+            with closing(connect_to_read(self._path)) as database:
+                return database.execute(sql, values).fetchall()
 
     def runs(self, where: str, *values: Any) -> list[StoredRun]:
         rows = self.query(f"SELECT record, usage, driver, origin FROM runs WHERE {where}", *values)
@@ -218,10 +256,7 @@ class HistoryStore(Blobs):
     ) -> None:
         row = (record.nonce, record.run_id, record.created, record.spec.bulk)
         self._write(
-            """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
-            ON CONFLICT (nonce) DO UPDATE SET status = excluded.status, words = excluded.words,
-            record = excluded.record, usage = excluded.usage, driver = excluded.driver,
-            origin = coalesce(excluded.origin, origin), cancel = 0""",
+            _SAVE_RUN,
             *row,
             *Listed.of(record),
             record.stored(),
@@ -248,10 +283,10 @@ class HistoryStore(Blobs):
         # Hundreds of samples may bring the same files at once.
         with one_at_a_time((self, max(digests)), CancelToken()):
             for batch in in_batches(source.chunks(self.lacking(digests)), _BLOB_BATCH_BYTES):
-                for chunk, frame in batch:
-                    self._write(_SAVE_CHUNK, *chunk[:3], frame)
                 self._hurry.set()
-                self.flush()
+                rows = [(_SAVE_CHUNK, (*chunk[:3], frame)) for chunk, frame in batch]
+                if failure := self._flushed(rows):
+                    raise HistoryUnwritable(failure)
 
     def ask_to_cancel(self, nonce: str) -> None:
         """How another terminal reaches a run on an embedded cluster, whose Redis is private."""
@@ -261,49 +296,87 @@ class HistoryStore(Blobs):
         self._writes.put((sql, values))
 
     def flush(self) -> None:
-        done = threading.Event()
-        self._writes.put(done)
-        while not done.wait(1) and self._writer.is_alive():
+        if failure := self._flushed():
+            raise HistoryUnwritable(failure)
+
+    def _flushed(self, statements: Sequence[_Statement] = ()) -> str | None:
+        self._writes.put(waiting := _Flush(statements))
+        while not waiting.done.wait(1) and self._writer.is_alive():
             pass
-        if self._trouble:
-            raise HistoryError(f"Cannot write to {self._path}: {self._trouble}.")
+        return waiting.failure
+
+    def require_room(self) -> None:
+        """Before paying for a reply. It also raises if another process here cannot write."""
+        if self._reserve and time.monotonic() > self._next_look:
+            if self._reserve.in_use:
+                self.flush()
+            self._next_look = time.monotonic() + _BATCH_SECONDS
+        if self._trouble and (failure := self._flushed() or self._trouble):
+            raise HistoryUnwritable(failure)
 
     def _write_batches(self) -> None:
-        unwritten: list[_Statement] = []
-        with closing(self._open()) as database:
-            while True:
-                taken = [self._writes.get()]
+        while True:
+            taken = []
+            with suppress(queue.Empty):
+                taken.append(self._writes.get(timeout=_RETRY_SECONDS if self._trouble else None))
                 if isinstance(taken[0], tuple):
                     self._hurry.wait(_BATCH_SECONDS)
-                self._hurry.clear()
-                taken += [self._writes.get() for _ in range(self._writes.qsize())]
-                unwritten += [item for item in taken if isinstance(item, tuple)]
-                if self._commit(database, unwritten):
-                    unwritten = []
-                for item in taken:
-                    if isinstance(item, threading.Event):
-                        item.set()
-                if None in taken:
-                    return
+            self._hurry.clear()
+            taken += [self._writes.get() for _ in range(self._writes.qsize())]
+            waiting = [item for item in taken if isinstance(item, _Flush)]
+            failure = self._commit([item for item in taken if isinstance(item, tuple)], waiting)
+            for one in waiting:
+                one.failure = failure
+                one.done.set()
+            if None in taken:
+                return
 
-    def _commit(self, database: sqlite3.Connection, statements: list[_Statement]) -> bool:
+    def _commit(self, new: list[_Statement], waiting: list[_Flush]) -> str | None:
+        """Returns why it failed."""
+        self._unwritten += new
         try:
-            with database:
-                for statement in _merged(statements):
-                    database.execute(*statement)
-        except sqlite3.Error as error:
+            database, reserve = self._open_for_writing()
+            if new and not self._has_room:
+                self._has_room = True
+                reserve.take_room()
+            if reserve.in_use:
+                with reserve.emptying() as rows:
+                    _execute(database, [(_RECOVER[table], values) for table, values in rows])
+            _execute(database, [*self._unwritten, *chain(*(one.statements for one in waiting))])
+        except (OSError, sqlite3.Error) as error:
+            rows = [(_RESERVED[sql], values) for sql, values in new if sql in _RESERVED]
+            # An entry may refer to an earlier one, so none is kept after a gap.
+            if rows and not self._overflowed:
+                self._overflowed = not (self._reserve and self._reserve.add(rows))
+            failure = self._explained(error)
             if not self._trouble:
-                log.warning("Cannot write to %s: %s. Trying again.", self._path, error)
-            self._trouble = error
-            return False
-        self._trouble = None
-        return True
+                log.warning("warning: %s", failure)
+            self._trouble = failure
+            return failure
+        self._unwritten, self._overflowed = [], False
+        if self._trouble and not is_full(self.home):  # A small write may fit where no more will.
+            self._trouble = None
+        return None
 
     def close(self) -> None:
         self._writes.put(None)
         self._writer.join()
+        if self._overflowed and any(
+            sql in (_SAVE_ENTRY, _OFFER_ENTRY) for sql, _ in self._unwritten
+        ):
+            log.warning(
+                "warning: The last replies did not reach %s. Unless a cluster still has them, "
+                "a resume pays for them again.",
+                self._path,
+            )
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         with self._reading:
-            self._reader.close()
+            for opened in (self._reader, self._database, self._reserve):
+                if opened:
+                    opened.close()
+            self._reserve = None
 
     def __enter__(self) -> "HistoryStore":
         return self

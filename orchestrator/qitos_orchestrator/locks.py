@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from qitos.core.errors import UsageError
+from qitos.core.resources import shortage
 
 
 def run_lock(home: Path, run_id: str) -> Path:
@@ -32,13 +33,27 @@ def is_held(path: Path) -> bool:
 
 
 @contextmanager
-def holding(path: Path, refusal: str) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
+def holding(path: Path, refusal: str, remedy: str = "Set QITOS_HOME.") -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a")
+    except OSError as error:
+        raise shortage(error) or UsageError(
+            f"Cannot write {path}: {error.strerror}. {remedy}"
+        ) from None
+    with file:
         if not _take(file, fcntl.LOCK_EX):
             time.sleep(0.2)  # `is_held` takes the lock for an instant, so try again.
             if not _take(file, fcntl.LOCK_EX):
                 raise UsageError(refusal)
+        yield
+
+
+@contextmanager
+def setting_up(home: Path) -> Iterator[None]:
+    """For one process at a time."""
+    with (home / "setup.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 

@@ -76,7 +76,7 @@ class Folder:
                         "Choose another --out."
                     )
         busy = f"Another `qitos eval` is writing to {self.path}. Stop it, or choose another --out."
-        return holding(self.path / ".lock", busy)
+        return holding(self.path / ".lock", busy, "Check --out.")
 
     def manifest(self) -> Manifest | None:
         path = self.path / MANIFEST

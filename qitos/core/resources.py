@@ -1,0 +1,116 @@
+"""What a host can run short of: room on a disk, file descriptors, and memory."""
+
+import errno
+import os
+import resource
+import socket
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from qitos.core.errors import QitosError
+from qitos.core.limits import MIB
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_SHORTAGES = (*_NO_ROOM, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_FEWEST_INODES = 32
+_watched: dict[str, Path] = {}
+
+
+class HostError(QitosError):
+    """A host has run short. That is no result of the call that met it, which a resume repeats."""
+
+    code = "host"
+    ends_run = True
+
+
+def shortage(error: BaseException | None) -> HostError | None:
+    """The shortage behind `error`, if any, however often a library or a handler has wrapped it."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, HostError):
+            return error
+        if isinstance(error, OSError) and (message := _described(error)):
+            return HostError(message)
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def raise_shortage(error: BaseException) -> None:
+    """For a handler that would blame someone else for `error`, or pass over it."""
+    if found := shortage(error):
+        raise found from None
+
+
+def _described(error: OSError) -> str | None:
+    if error.errno == errno.ENOENT and "No usable temporary directory" in str(error):
+        return f"{_host()} has no temporary folder with room. Free some, or set TMPDIR."
+    if error.errno not in _SHORTAGES:
+        return None
+    if error.errno == errno.EMFILE:
+        return (
+            f"A process on {socket.gethostname()} has used all of its {_descriptors()} file "
+            "descriptors. Raise `ulimit -n`, or lower --concurrency."
+        )
+    cause = os.strerror(error.errno)
+    if error.errno not in _NO_ROOM:
+        return f"{_host()} has run short: {cause}. Run less on it at once."
+    if error.filename:
+        return f"{_host()} cannot write {error.filename}: {cause}. Free some room there."
+    # A failed write names no file.
+    return _full_folder() or f"{_host()} cannot write a file: {cause}. Free some room."
+
+
+def _host() -> str:
+    return f"The host {socket.gethostname()}"
+
+
+def _descriptors() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def is_full(folder: Path) -> bool:
+    """Whether its disk has too little left to be of use."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    free = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+    # Some file systems give no size, or count no inodes.
+    return free < min(MIB, disk.f_blocks * disk.f_frsize / 8) or (
+        disk.f_favail < min(_FEWEST_INODES, disk.f_files / 8)
+    )
+
+
+def watch(variable: str, folder: Path) -> None:
+    """This process needs room in `folder`, which that environment variable moves."""
+    _watched[variable] = folder
+
+
+def _full_folder() -> str | None:
+    for variable, folder in {"TMPDIR": Path(tempfile.gettempdir()), **_watched}.items():
+        if is_full(folder):
+            return f"{_host()} has no space left in {folder}. Free some, or set {variable}."
+    return None
+
+
+def trouble() -> str | None:
+    """Why this process cannot work just now, or None. It costs a few system calls."""
+    try:
+        for end in os.pipe():
+            os.close(end)
+        return _full_folder()
+    except OSError as error:
+        return _described(error)
+
+
+def allow_descriptors(wanted: int) -> int:
+    """Raise this process's limit to `wanted`, as far as it may. Returns how many of them it has."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return wanted
+    most = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    with suppress(OSError, ValueError):  # macOS allows less than its hard limit says.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+    return _descriptors()
