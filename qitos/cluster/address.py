@@ -12,6 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from qitos.cluster.sentinel import Sentinels, SentinelUrl, sentinels_at
 from qitos.core.errors import ClusterError, UsageError
 
 SOCKET_TIMEOUT = 5.0
@@ -38,13 +39,16 @@ class Address:
             raise UsageError("A cluster's prefix may hold only letters, digits, - and _.")
         address = Address(f"{base}?{urlencode(options)}" if options else base, prefix)
         try:
-            if not address.in_process:
+            if address._by_sentinel:
+                SentinelUrl.parse(address.url)
+            elif not address.in_process:
                 redis.ConnectionPool.from_url(address.url)
         except ValueError:
             # Not echoed, since a mistyped URL may still hold a password.
             raise UsageError(
                 "That is not a Redis URL. Write redis://[:password@]host:6379/0, rediss://... "
-                "for TLS, or unix:///path, with special characters in a password percent-encoded."
+                "for TLS, unix:///path, or redis+sentinel://[:password@]host:26379,.../service, "
+                "with special characters in a password percent-encoded."
             ) from None
         return address
 
@@ -68,18 +72,27 @@ class Address:
         return self.url.startswith(f"{_FAKE}:")
 
     @property
+    def _by_sentinel(self) -> bool:
+        return self.url.partition("://")[0].endswith("+sentinel")
+
+    def sentinels(self) -> Sentinels | None:
+        return sentinels_at(self.url) if self._by_sentinel else None
+
+    @property
     def full_url(self) -> str:
         return f"{self.url}{'&' if '?' in self.url else '?'}prefix={self.prefix}"
 
     @property
     def has_password(self) -> bool:
+        if self._by_sentinel and SentinelUrl.parse(self.url).login["password"]:
+            return True
         return bool(self.client().get_connection_kwargs().get("password"))
 
     def __str__(self) -> str:
         """Safe to show and to store: no user name, password or options."""
-        parts = urlsplit(self.url)
-        prefix = "" if self.prefix == "qitos" else f"?prefix={self.prefix}"
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}{prefix}"
+        # Not by `urlsplit`, which refuses a list of IPv6 addresses.
+        place = re.sub(r"(?<=://)[^/?#]*@|[?#].*", "", self.url, flags=re.S)
+        return place if self.prefix == "qitos" else f"{place}?prefix={self.prefix}"
 
     def client(self) -> redis.Redis:
         if self.borrowed is not None:
@@ -92,10 +105,12 @@ class Address:
                 raise ClusterError("This in-process cluster has been closed.")
             return fakeredis.FakeRedis(server=server, protocol=2)
         # Retrying is left to `BlockingConnection`, and protocol 2 fixes the shape of the replies.
-        return redis.Redis.from_url(
-            self.url,
-            protocol=2,
-            socket_timeout=SOCKET_TIMEOUT,
-            socket_connect_timeout=2,
-            retry=Retry(NoBackoff(), 0),
-        )
+        options: dict[str, Any] = {
+            "protocol": 2,
+            "socket_timeout": SOCKET_TIMEOUT,
+            "socket_connect_timeout": 2,
+            "retry": Retry(NoBackoff(), 0),
+        }
+        if sentinels := self.sentinels():
+            return sentinels.client(**options)
+        return redis.Redis.from_url(self.url, **options)

@@ -1,7 +1,9 @@
 """Talking to Redis: commands from many threads share one pipeline, and outages are waited out."""
 
 import logging
+import math
 import queue
+import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +15,7 @@ from redis import exceptions
 
 from qitos.cluster.address import Address
 from qitos.cluster.scripts import DIGESTS, SCRIPTS
+from qitos.cluster.sentinel import SentinelRefused
 from qitos.core.errors import ClusterError
 
 log = logging.getLogger("qitos")
@@ -22,14 +25,40 @@ Then = Callable[[Any], None]
 
 _LARGEST_BATCH = 512
 _SLICE_BYTES = 256 * 1024
+_RETRY_SECONDS = 0.25
+_PROBE_SECONDS = 1
+_REPLICA = "is a replica, not the primary. Give the primary's address, or a redis+sentinel:// URL."
+_UNAVAILABLE = {
+    "READONLY": _REPLICA,
+    "MASTERDOWN": _REPLICA,
+    "UNBLOCKED": _REPLICA,
+    "LOADING": "is still loading its data.",
+    "NOREPLICAS": "takes no writes, since it has fewer replicas than its min-replicas-to-write.",
+    "MISCONF": "takes no writes, since it cannot save its data. Its disk may be full: see its log.",
+    "BUSY": "is busy with a script that has not ended.",
+    "NOSCRIPT": "has lost its scripts.",
+}
+"""The refusals that count as an outage. A refused command has changed nothing."""
 
 
 class RedisFull(ClusterError):
     code = "redis_full"
 
+    @staticmethod
+    def at(address: Address) -> "RedisFull":
+        return RedisFull(f"Redis at {address} is out of memory. Raise its maxmemory or free some.")
+
+
+def _code(error: Exception) -> str | None:
+    """Redis 6 wraps the error of a command in that of its script."""
+    wrapped = re.search(r"@user_script: ?\d+: -([A-Z]+) ", str(error))
+    return wrapped[1] if wrapped else getattr(error, "status_code", None)
+
 
 class BlockingConnection:
     """For one thread at a time, which may send commands that block."""
+
+    _scripts: Sequence[str] = (SCRIPTS["probe"],)
 
     def __init__(self, address: Address, patience: float, lazily: bool = False) -> None:
         """`patience` is how many seconds of outage to wait through, once it has connected.
@@ -37,24 +66,47 @@ class BlockingConnection:
         A lazy one connects with its first command, and waits through an outage then too.
         """
         self.address = address
+        self.failovers = 0
+        """How often it has found another primary, or a restarted one. Either may lack writes."""
         self._patience = patience
+        self._sentinels = address.sentinels()
         self._connection: Any = address.client().connection_pool.make_connection()
+        self._probe: Command = ("EVALSHA", DIGESTS["probe"], 0, address.prefix, 0)
+        self._probe_due = math.inf
+        self._primary: bytes | None = None
         self._down_since = time.monotonic() if lazily else None
         self._closed = threading.Event()
         try:
             if not lazily:
                 self._connect()
         except (exceptions.RedisError, OSError) as error:
+            self.close()
             raise self._explained(error) from None
 
     def _connect(self) -> None:
-        greeting = self._greeting()
-        self._connection.send_packed_command([b"".join(map(hiredis.pack_command, greeting))])
-        for _ in greeting:
+        self._connection.disconnect()
+        self._connection.connect()
+        probing = not self.address.in_process
+        self._send(
+            [("SCRIPT", "LOAD", script) for script in self._scripts] + [self._probe] * probing
+        )
+        for _ in self._scripts:
             self._connection.read_response()
+        if probing:
+            self._read_probe(connecting=True)
 
-    def _greeting(self) -> list[Command]:
-        return [("PING",)]
+    def _read_probe(self, connecting: bool = False) -> None:
+        """A replica answers reads without complaint, so each connection has to ask."""
+        room, primary = self._connection.read_response()
+        # A server that refuses INFO has no id, and may be another after each connect.
+        if self._primary is not None and (primary != self._primary or (connecting and not primary)):
+            self.failovers += 1
+        self._primary, self._probe_due = primary, time.monotonic() + _PROBE_SECONDS
+        self.found_room(room.decode())
+
+    def _is_on_replaced_primary(self) -> bool:
+        named = self._sentinels and self._sentinels.primary
+        return bool(named) and named != (self._connection.host, self._connection.port)
 
     def call(self, *command: Any) -> Any:
         (reply,) = self.exchange([command])
@@ -63,17 +115,21 @@ class BlockingConnection:
         return reply
 
     def exchange(self, commands: Sequence[Command]) -> list[Any]:
-        """The reply to each command, or its `ClusterError`."""
-        # redis-py's own packing encodes each argument in Python first, at many times the cost.
-        packed = b"".join(map(hiredis.pack_command, commands))
-        # The timeout is for each slice, so that a slow link is not taken for a dead one.
-        slices = [packed[at : at + _SLICE_BYTES] for at in range(0, len(packed), _SLICE_BYTES)]
+        """The reply to each command, or its `ClusterError`.
+
+        After an outage, the commands from the first that has no reply are sent again.
+        """
+        replies: list[Any] = []
         while not self._closed.is_set():
             try:
-                if self._down_since is not None:
+                if self._down_since is not None or self._is_on_replaced_primary():
                     self._connect()
-                self._connection.send_packed_command(slices)
-                replies = [self._read() for _ in commands]
+                probing = time.monotonic() > self._probe_due
+                self._send([*[self._probe] * probing, *commands[len(replies) :]])
+                if probing:
+                    self._read_probe()
+                while len(replies) < len(commands):
+                    replies.append(self._read())
             except (exceptions.RedisError, OSError, ValueError) as error:
                 self._connection.disconnect()
                 self._wait_out(error)
@@ -84,39 +140,55 @@ class BlockingConnection:
                 return replies
         raise ClusterError("The connection to Redis has been closed.")
 
+    def _send(self, commands: Sequence[Command]) -> None:
+        # redis-py's own packing encodes each argument in Python first, at many times the cost.
+        packed = b"".join(map(hiredis.pack_command, commands))
+        # The timeout is for each slice, so that a slow link is not taken for a dead one.
+        slices = [packed[at : at + _SLICE_BYTES] for at in range(0, len(packed), _SLICE_BYTES)]
+        self._connection.send_packed_command(slices)
+
     def _read(self) -> Any:
         try:
             return self._connection.read_response()
-        except exceptions.NoScriptError:
-            raise
         except exceptions.ResponseError as error:
+            if _code(error) in _UNAVAILABLE:
+                raise
             return self._explained(error)
 
     def _wait_out(self, error: Exception) -> None:
         if self._down_since is None:
             self._down_since = time.monotonic()
             if not self._closed.is_set():
-                self.lost()
+                self.lost(_UNAVAILABLE.get(_code(error) or ""))
         refused = isinstance(error, exceptions.AuthenticationError)
         if refused or time.monotonic() - self._down_since > self._patience:
             raise self._explained(error) from None
-        self._closed.wait(0.25)
+        self._closed.wait(_RETRY_SECONDS)
 
-    def lost(self) -> None:
-        """Called when an outage begins."""
+    def lost(self, cause: str | None) -> None:
+        """Called when an outage begins, with its cause if Redis gave one."""
 
     def recovered(self) -> None:
         """Called when it ends."""
 
+    def found_room(self, room: str) -> None:
+        """Called about once a second, with the answer of `room` in `lua/server.lua`."""
+
     def _explained(self, error: Exception) -> ClusterError:
-        where = f"Redis at {self.address}"
-        if isinstance(error, exceptions.OutOfMemoryError) or "OOM command" in str(error):
-            return RedisFull(
-                f"{where} is out of memory. Raise its maxmemory or free some, then resume."
+        where, code = f"Redis at {self.address}", _code(error)
+        if code == "OOM":
+            return RedisFull.at(self.address)
+        if code in _UNAVAILABLE:
+            return ClusterError(f"{where} {_UNAVAILABLE[code]}")
+        if isinstance(error, SentinelRefused):
+            return ClusterError(
+                f"The sentinels of {where} want a password, or refused this one. "
+                "Add ?sentinel_password=PASSWORD to the URL."
             )
         if isinstance(error, exceptions.AuthenticationError):
+            form = "redis+sentinel" if self._sentinels else "redis"
             return ClusterError(
-                f"{where} wants a password, or refused this one. Give redis://:PASSWORD@host:port."
+                f"{where} wants a password, or refused this one. Give {form}://:PASSWORD@host:port."
             )
         if isinstance(error, exceptions.ResponseError):
             return ClusterError(f"{where} refused a command: {error}")
@@ -163,16 +235,36 @@ class Pending:
 
 
 class ScriptConnection(BlockingConnection):
-    def _greeting(self) -> list[Command]:
-        return [("SCRIPT", "LOAD", script) for script in SCRIPTS.values()]
+    _scripts = tuple(SCRIPTS.values())
 
 
 class _MainConnection(ScriptConnection):
-    def lost(self) -> None:
-        log.warning("Lost the connection to Redis at %s. Waiting for it.", self.address)
+    overfull_since = math.inf
+    _last_full = -math.inf
+
+    def lost(self, cause: str | None) -> None:
+        if cause:
+            log.warning("Waiting for Redis at %s, which %s.", self.address, cause.split(".")[0])
+        else:
+            log.warning("Lost the connection to Redis at %s. Waiting for it.", self.address)
 
     def recovered(self) -> None:
         log.warning("Redis at %s is back.", self.address)
+
+    def found_room(self, room: str) -> None:
+        now = time.monotonic()
+        self.overfull_since = min(self.overfull_since, now) if room == "overfull" else math.inf
+        if room != "free":
+            self.report_full()
+
+    def report_full(self) -> None:
+        """Once, even while Redis goes back and forth over its limit."""
+        before, self._last_full = self._last_full, time.monotonic()
+        if self._last_full > before + 60:
+            log.warning(
+                "Redis at %s is out of memory, so new work waits. Raise maxmemory or free some.",
+                self.address,
+            )
 
 
 class Connection:
@@ -187,6 +279,18 @@ class Connection:
         self._closed = False
         self._pump = threading.Thread(target=self._send_batches, name="qitos-redis", daemon=True)
         self._pump.start()
+
+    @property
+    def failovers(self) -> int:
+        return self._socket.failovers
+
+    def report_full(self) -> None:
+        self._socket.report_full()
+
+    def stalled(self) -> RedisFull | None:
+        """The error to end with, if Redis has been too full to start jobs beyond our patience."""
+        late = time.monotonic() - self._socket.overfull_since > self.patience
+        return RedisFull.at(self.address) if late else None
 
     def key(self, *parts: str) -> str:
         return ":".join([self.address.prefix, *parts])
@@ -211,7 +315,16 @@ class Connection:
         return "EVALSHA", DIGESTS[operation], 0, self.address.prefix
 
     def run(self, operation: str, *arguments: Any) -> Any:
-        return self.start(operation, *arguments).wait()
+        """If Redis has no room for it, the caller waits, and other commands go ahead."""
+        began = time.monotonic()
+        while True:
+            try:
+                return self.start(operation, *arguments).wait()
+            except RedisFull:
+                if time.monotonic() - began > self.patience:
+                    raise
+                self.report_full()
+                time.sleep(_RETRY_SECONDS)
 
     def run_each(self, operation: str, rows: Sequence[Command]) -> list[Any]:
         """One operation for each row of arguments, in few commands."""

@@ -3,9 +3,10 @@
 import io
 import queue
 import re
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from qitos.cluster.connection import Command, Connection, RedisFull, ScriptConnection
 from qitos.core.cancel import CancelToken, one_at_a_time
@@ -27,6 +28,8 @@ from qitos.engine.blobs import (
 _ASKED_AT_ONCE = 500
 _BATCH_BYTES = MIB
 """What one exchange moves, and so how long a cancel waits."""
+_LARGE_BYTES = _BATCH_BYTES // 4
+"""Less than this goes into a full Redis as a journal entry does, so that runs can end."""
 _CONNECTIONS = 4
 _FULLEST = 0.9
 """Files leave the rest of Redis's maxmemory to the journals of calls that have been paid for."""
@@ -42,7 +45,8 @@ class Freight:
     def __init__(self, connection: Connection) -> None:
         self.script = connection.script
         self.key = connection.key
-        self._settings = connection.address, connection.patience
+        self.report_full = connection.report_full
+        self.address, self.patience = connection.address, connection.patience
         self._opened: list[ScriptConnection] = []
         self._closed = False
         self._free: queue.LifoQueue[ScriptConnection | None] = queue.LifoQueue()
@@ -56,7 +60,8 @@ class Freight:
             if self._closed:
                 raise ClusterError("The connection to Redis has been closed.")
             if link is None:
-                self._opened.append(link := ScriptConnection(*self._settings, lazily=True))
+                link = ScriptConnection(self.address, self.patience, lazily=True)
+                self._opened.append(link)
             return link.exchange(commands)
         finally:
             self._free.put(link)
@@ -113,18 +118,51 @@ class RedisBlobs(Blobs):
                     self._stop_if_cancelled()
 
     def take(self, digests: Collection[str], source: BlobSource) -> None:
-        uploaded = []
-        try:
-            for bundle, members in bundled(digests).items():
-                # Hundreds of samples may bring the same files at once.
-                with one_at_a_time((self._freight, bundle), self._cancel):
-                    if lacking := self._hold(bundle, " ".join(members)):
-                        uploaded.append(bundle)
-                        self._upload(source.chunks(lacking))
-        except (TooLarge, RedisFull):
-            for bundle in uploaded:
-                self._freight.run("drop_bundle", self._run_id, bundle)
-            raise
+        began = time.monotonic()
+        while True:
+            uploaded: list[str] = []
+            try:
+                return self._take(digests, source, uploaded)
+            except RedisFull:
+                memory = self._memory()
+            size = _packed_size(source.chunks(digests), memory.most if memory else 0)
+            if size > _LARGE_BYTES:  # Or uploads that wait could keep each other out for good.
+                for bundle in uploaded:
+                    self._freight.run("drop_bundle", self._run_id, bundle)
+                self._refuse_if_hopeless(size, memory)
+            self._wait_for_room(size, began)
+
+    def _take(self, digests: Collection[str], source: BlobSource, uploaded: list[str]) -> None:
+        for bundle, members in bundled(digests).items():
+            # Hundreds of samples may bring the same files at once.
+            with one_at_a_time((self._freight, bundle), self._cancel):
+                while lacking := self._hold(bundle, " ".join(members)):
+                    uploaded.append(bundle)
+                    if self._upload(source.chunks(lacking)):
+                        break
+
+    def _memory(self) -> "_Memory | None":
+        return _memory_in(*self._freight.exchange([("INFO", "memory")]))
+
+    def _refuse_if_hopeless(self, size: int, memory: "_Memory | None") -> None:
+        """Files that need over half of Redis do not wait, nor any if its size is unknown."""
+        if memory is None:
+            raise RedisFull.at(self._freight.address)
+        if memory.empty < memory.most < 2 * size:
+            raise TooLarge(
+                f"The files do not fit in Redis, whose maxmemory is {memory.most // MIB:,} MiB. "
+                "Raise that, or keep files elsewhere with --store."
+            )
+
+    def _wait_for_room(self, size: int, began: float) -> None:
+        while time.monotonic() - began <= self._freight.patience:
+            self._freight.report_full()
+            time.sleep(0.5)
+            self._stop_if_cancelled()
+            memory = size > _LARGE_BYTES and self._memory()
+            if not (memory and memory.lacks_room_for(size)):
+                return
+        raise RedisFull.at(self._freight.address)
 
     def _hold(self, bundle: str, listing: str) -> list[str]:
         """The blobs that Redis lacks. A long `listing` is sent only if Redis lacks that too."""
@@ -137,7 +175,8 @@ class RedisBlobs(Blobs):
             raise LostRun("Redis no longer holds this run.")
         return [] if reply == 1 else [digest.decode() for digest in reply]
 
-    def _upload(self, chunks: Iterator[Chunk]) -> None:
+    def _upload(self, chunks: Iterator[Chunk]) -> bool:
+        """False if Redis has lost or let go of a part meanwhile, as in a failover."""
         script = self._freight.script("put_chunk")
         for number, batch in enumerate(in_batches(chunks, _BATCH_BYTES)):
             if number:
@@ -145,25 +184,41 @@ class RedisBlobs(Blobs):
             commands = [
                 (*script, 0, one.digest, one.number, int(one.last), frame) for one, frame in batch
             ]
-            large = sum(len(frame) for _, frame in batch) > _BATCH_BYTES / 4
+            large = sum(len(frame) for _, frame in batch) > _LARGE_BYTES
             replies = self._freight.exchange([*commands, *[("INFO", "memory")] * large])
-            if large:
-                _require_room(replies.pop())
+            if large and (memory := _memory_in(replies.pop())) and memory.lacks_room_for(0):
+                raise RedisFull.at(self._freight.address)
             if not all(map(_unless_error, replies)):
-                raise LostRun("Redis no longer holds this run.")
+                return False
+        return True
 
 
-def _require_room(info: bytes | Exception) -> None:
-    """Some servers refuse INFO. They say so themselves when they are full."""
-    found = (
-        re.findall(rb"^(used_memory|maxmemory):(\d+)", info, re.M) if type(info) is bytes else []
-    )
-    memory = {name: int(value) for name, value in found}
-    if (most := memory.get(b"maxmemory")) and memory[b"used_memory"] > _FULLEST * most:
-        raise TooLarge(
-            f"The files do not fit in Redis, whose maxmemory is {most // MIB:,} MiB. "
-            "Raise that, or keep files elsewhere with --store."
-        )
+class _Memory(NamedTuple):
+    used: int
+    most: int
+    empty: int
+    """What Redis uses with no data. A lower limit is a passing stop, and says nothing of files."""
+
+    def lacks_room_for(self, size: int) -> bool:
+        return 0 < _FULLEST * self.most < self.used + size
+
+
+def _memory_in(info: bytes | Exception) -> _Memory | None:
+    """None if the server refuses INFO. Then it says so itself when it is full."""
+    if isinstance(info, Exception):
+        return None
+    found = dict(re.findall(rb"^(\w+):(\d+)\s", info, re.M))
+    names = (b"used_memory", b"maxmemory", b"used_memory_startup")
+    return _Memory(*(int(found.get(name, 0)) for name in names))
+
+
+def _packed_size(chunks: Iterator[Chunk], enough: int) -> int:
+    """Counted only until it is large, and over `enough`."""
+    size = 0
+    for chunk in chunks:
+        if (size := size + len(chunk.packed())) > max(_LARGE_BYTES, enough):
+            break
+    return size
 
 
 class BlobsOfOlderRun(RedisBlobs):

@@ -20,8 +20,13 @@ class Inbox:
         self._closed = threading.Event()
         threading.Thread(target=self._listen, name="qitos-inbox", daemon=True).start()
 
+    @property
+    def failovers(self) -> int:
+        """Grows when Redis may have lost what this process has written or heard."""
+        return self._connection.failovers + self._listener.failovers
+
     def _listen(self) -> None:
-        last = b"0"
+        last, failovers = b"0", 0
         while not self._closed.is_set():
             try:
                 reply = self._listener.call(
@@ -29,6 +34,10 @@ class Inbox:
                 )
             except ClusterError:
                 self._closed.wait(1)  # The runs meet the same error, and report it.
+                continue
+            if failovers != self._listener.failovers:
+                # Ids come from Redis's clock, which may be behind the old primary's. Read it all.
+                last, failovers = b"0", self._listener.failovers
                 continue
             for message, (_, run_id, _, entry) in reply[0][1] if reply else ():
                 last = message

@@ -1,10 +1,9 @@
 """A run's journal in Redis."""
 
-import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from qitos.cluster.connection import Connection, Pending, RedisFull
+from qitos.cluster.connection import Connection, Pending
 from qitos.cluster.files import LostRun as LostRun
 from qitos.core.cancel import CancelToken
 from qitos.core.usage import TOKEN_KINDS, Usage
@@ -89,6 +88,11 @@ class RedisJournal(Journal):
             copy_blobs(entry, source, self.files)
             self.note(entry)
 
+    def restore_lost(self, entries: Iterable[Entry], source: BlobSource) -> None:
+        """After a failover: those of `entries` that the new primary lacks."""
+        known = {key.decode() for key in self._connection.run("begin_restoring", self._writer[0])}
+        self.restore((entry for entry in entries if entry.key not in known), source)
+
 
 class WorkerJournal(RedisJournal):
     def __init__(
@@ -104,26 +108,28 @@ class WorkerJournal(RedisJournal):
         super().__init__(connection, files, run_id, nonce)
         self._cancel = cancel
         self._blank = blank
-        self._written: set[str] = set()
+        self._written: dict[str, Entry] = {}
+        self._failovers = connection.failovers
 
     def get(self, key: str) -> Entry | None:
+        self._restore_after_failover()
         return None if self._blank and key not in self._written else super().get(key)
 
     def put(self, entry: Entry) -> Entry:
-        self._written.add(entry.key)
-        stands = self._store(entry)
+        self._restore_after_failover()
+        self._written[entry.key] = stands = self._store(entry)
         if stands is not entry:  # Someone else has done this job, or restored it from history.
             self._blank = False
+        self._restore_after_failover()
         return stands
 
+    def _restore_after_failover(self) -> None:
+        """The driver may not have heard all that this job wrote to the old primary."""
+        if self._failovers != self._connection.failovers:
+            self._failovers, self._blank = self._connection.failovers, False
+            self.restore(list(self._written.values()), self.files)
+
     def _store(self, entry: Entry) -> Entry:
-        is_call = isinstance(entry.event, events.Call)
-        if not is_call and self._cancel.overdue:
+        if not isinstance(entry.event, events.Call) and self._cancel.overdue:
             self._cancel.check()  # We were paused, which may have caused a false time-out.
-        # A finished call has been paid for, so keep trying for a minute if Redis is full.
-        for _ in range(60 if is_call else 0):
-            try:
-                return super().put(entry)
-            except RedisFull:
-                time.sleep(1)
         return super().put(entry)

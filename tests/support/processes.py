@@ -62,14 +62,17 @@ def living(processes, test):
 
 
 class RedisServer:
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, password=None, sentinel=None):
+        """With `sentinel`, the path of its config, the server is one."""
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
-        self.client = redis.Redis(port=self.port, protocol=2, retry=None)
+        self.client = redis.Redis(port=self.port, password=password, protocol=2, retry=None)
         server = shutil.which("redis-server")
         assert server, "these tests need redis-server on PATH, which `make test` sees to"
         place = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(folder)]
-        self._command = [server, *place, "--save", "", *map(str, options)]
+        kind = [str(sentinel), "--sentinel"] if sentinel else ["--save", ""]
+        options += ("--requirepass", password) if password else ()
+        self._command = [server, *kind, *place, *map(str, options)]
 
     def start(self):
         self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)

@@ -77,7 +77,7 @@ function ops.drop_bundle(run, bundle)
   local held = bundles_of(run)
   local from, to = string.find(held, bundle .. ' ', 1, true)
   if not from then return 1 end
-  call('HDEL', FILES, 'o' .. run) -- A full Redis allows writes only after a deletion.
+  call('HDEL', FILES, 'o' .. run)
   held = string.sub(held, 1, from - 1) .. string.sub(held, to + 1)
   if held ~= '' then call('HSET', FILES, 'o' .. run, held) end
   if call('HINCRBY', FILES, 'h' .. bundle, -1) > 0 then return 1 end

@@ -1,0 +1,285 @@
+"""Redis fails over, refuses writes or fills up. The endpoint's log shows what was paid for."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from apps.fanning import Fan
+from qitos import Client
+from qitos.cluster import Cluster
+from qitos.cluster.address import Address
+from qitos.cluster.records import RunRecord, RunSpec
+from qitos.core.errors import ClusterError, UsageError
+from qitos.core.limits import MIB
+from qitos.engine import events
+from qitos.engine.journal import Entry
+from support.cli import invoke
+from support.fanning import APP, Hold, fan, times_asked
+from support.processes import RedisServer, eventually, free_port
+from support.replication import Replicated
+
+ANSWER = "<<a 0> <a 1> <a 2>>"
+THREE_CALLS = ("--set", "calls=3")
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def server(tmp_path):
+    with RedisServer(tmp_path, "--lua-time-limit", 20) as server:
+        yield server
+
+
+@pytest.fixture
+def pair(tmp_path):
+    with Replicated(tmp_path) as pair:
+        yield pair
+
+
+@pytest.fixture
+def background():
+    pool = ThreadPoolExecutor()
+    yield pool.submit
+    pool.shutdown(wait=False)
+
+
+def new_run(run_id):
+    return RunRecord.new(RunSpec(task="t", method="direct"), run_id)
+
+
+def warning(key, size=1):
+    return Entry.of(key, events.Warned(message="x" * size))
+
+
+def submit(client, endpoint, task, **more):
+    own = {"agent": Fan, "model": "m", "base_url": endpoint.url}
+    return client.submit(task, **own, settings={"calls": 3}, **more)
+
+
+def heard(server, count, run_id="r"):
+    """Wait until Redis has this many calls, and its driver has read them all."""
+    eventually(lambda: server.client.hget(f"qitos:run:{run_id}", "calls") == b"%d" % count)
+    eventually(lambda: not any(map(server.client.xlen, server.client.keys("qitos:inbox:*"))))
+
+
+@slow
+def test_every_connection_follows_a_failover(pair, tmp_path, start, scripted_endpoint, background):
+    hold = Hold("a 1", "b 1")
+    endpoint = scripted_endpoint({"*": hold})
+    (tmp_path / "given").write_text("file")
+    cluster = ("--redis", pair.url)
+    worker = start("worker", *cluster, *APP)
+    start("orchestrator", *cluster, *APP)
+    attached = start(*fan(endpoint, "a", *cluster, *THREE_CALLS))
+    with Client(pair.url) as client:
+        files = [tmp_path / "given"]
+        assert submit(client, endpoint, "sh:cat given", files=files).result().answer == "<file>"
+        waiting = background(submit(client, endpoint, "b").result, 60)
+        hold.reached()
+
+        pair.fail_over()
+        old = pair.replica.client
+        old.replicaof("127.0.0.1", free_port())  # A reader that stayed would learn nothing more.
+        hold.release()
+        assert attached.wait().json["answer"] == ANSWER
+        assert waiting.result().answer == "<<b 0> <b 1> <b 2>>"
+        later = submit(client, endpoint, "sh:rev given", files=files, stream=True)
+        assert "token" in {event.kind for event in later.events()}
+        assert later.result().answer == "<elif>"
+        eventually(lambda: sum(int(one["idle"]) < 2 for one in old.client_list()) == 1)
+    assert set(times_asked(endpoint).values()) == {1}
+    assert "Traceback" not in worker.stderr
+
+
+def test_a_reader_leaves_a_replica_that_answers_it(pair):
+    with Cluster(Address.parse(pair.url)) as reader:
+        pair.fail_over()
+        pair.replica.client.replicaof("127.0.0.1", free_port())
+        with Cluster(Address.parse(pair.url)) as writer:
+            record = writer.runs.create(new_run("r"))
+            writer.runs.journal("r", record.nonce).put(warning("w"))
+        assert eventually(lambda: reader.runs.journal("r").get("w"))
+
+
+def test_a_command_on_a_replica_says_so(pair):
+    for stale in ("yes", "no"):
+        pair.replica.client.config_set("replica-serve-stale-data", stale)
+        refused = invoke("runs", "--redis", pair.replica.url)
+        assert "is a replica, not the primary" in refused.stderr
+        pair.replica.client.replicaof("127.0.0.1", free_port())
+
+
+def lack_replicas(server, folder, background):
+    if server.client.info()["redis_version"].startswith("6."):
+        pytest.skip("Redis 6 lets scripts write without replicas.")
+    server.client.config_set("min-replicas-to-write", 1)
+    return "min-replicas-to-write", lambda: server.client.config_set("min-replicas-to-write", 0)
+
+
+def fail_to_save(server, folder, background):
+    (folder / "dump.rdb").mkdir()
+    server.client.config_set("save", "1000 1")
+    server.client.bgsave()
+    eventually(lambda: server.client.info()["rdb_last_bgsave_status"] == "err")
+    return "cannot save its data", lambda: server.client.config_set("save", "")
+
+
+def run_a_long_script(server, folder, background):
+    looping = background(server.client.eval, "while true do end", 0)
+    eventually(lambda: background(server.client.ping).exception())
+    return "busy with a script", lambda: (server.client.script_kill(), looping.exception())
+
+
+@pytest.mark.parametrize("fault", [lack_replicas, fail_to_save, run_a_long_script])
+def test_a_refusal_is_waited_out_or_explained(fault, server, tmp_path, background, caplog):
+    address = Address.parse(server.url)
+    with Cluster(address) as patient, Cluster(address, patience=0) as hasty:
+        journal = patient.runs.journal("r", patient.runs.create(new_run("r")).nonce)
+        cause, mend = fault(server, tmp_path, background)
+        journal.note(warning("first"))
+        storing = background(journal.put, warning("second"))
+        eventually(lambda: cause in caplog.text)
+        with pytest.raises(ClusterError, match=cause):
+            hasty.runs.create(new_run("other"))
+        assert not storing.done()
+        mend()
+        storing.result(30)
+        server.client.script_flush()
+        journal.put(warning("third"))
+        assert [entry.key for entry in journal.entries()] == ["first", "second", "third"]
+
+
+@slow
+def test_work_under_way_ends_in_a_full_redis_and_the_rest_waits(
+    server, start, scripted_endpoint, background
+):
+    hold = Hold(*(f"{name} 1" for name in "abcde"))
+    endpoint = scripted_endpoint({"*": hold})
+    cluster = ("--redis", server.url)
+    worker = start("worker", *cluster, *APP)
+    start("orchestrator", *cluster, *APP)
+    attached = start(*fan(endpoint, "a", *cluster, *THREE_CALLS))
+    with Client(server.url) as client:
+        runs = [submit(client, endpoint, task) for task in ("b,c", "d", "e")]
+        hold.reached()
+        server.client.config_set("maxmemory", 1)
+        late = background(submit, client, endpoint, "f")
+        assert runs.pop().cancel()
+        time.sleep(12)  # Longer than any lease.
+        assert invoke("status", *cluster).exit_code == 0
+        hold.release()
+        assert attached.wait().json["answer"] == ANSWER
+        assert [run.result(60).status for run in runs] == ["completed"] * 2
+        assert not late.done()
+
+        server.client.config_set("maxmemory", 0)
+        assert late.result(30).result(60).answer == "<<f 0> <f 1> <f 2>>"
+    assert set(times_asked(endpoint).values()) == {1}
+    assert attached.stderr.count("out of memory") == 1
+    assert worker.stderr.count("out of memory") == 2  # Its supervisor and its process.
+
+
+def test_jobs_start_in_a_full_redis_only_up_to_a_bound(server):
+    with Cluster(Address.parse(server.url), patience=0.3) as cluster:
+        record = cluster.runs.create(new_run("r"))
+        journal, queue = cluster.runs.journal("r", record.nonce), cluster.jobs.queue("model")
+        job = {"run": "r", "nonce": record.nonce, "lane": "model", "bulk": False, "label": "x"}
+        server.client.setrange("ballast", 40 * MIB, "x")
+        server.client.config_set("maxmemory", server.client.info()["used_memory"] - MIB)
+        with pytest.raises(ClusterError, match="out of memory"):
+            cluster.runs.create(new_run("other"))
+        journal.put_blobs({"a" * 64: b"small"})
+        cluster.jobs.enqueue([job | {"key": "1"}, job | {"key": "2"}])
+        assert eventually(lambda: cluster.jobs.claim("w", queue, 1))
+
+        for number in range(12):
+            journal.put(warning(f"{number}", MIB))
+        assert not cluster.jobs.claim("w", queue, 1)
+        server.client.config_set("maxmemory", 0)
+        assert cluster.jobs.claim("w", queue, 1)
+
+
+@pytest.mark.parametrize(("size", "limit"), [(10, 1), (MIB, 1), (4 * MIB, 24 * MIB)])
+def test_files_that_could_fit_wait_for_room(size, limit, server, background, caplog):
+    content = os.urandom(size)
+    with Cluster(Address.parse(server.url)) as cluster:
+        journal = cluster.runs.journal("r", cluster.runs.create(new_run("r")).nonce)
+        server.client.setrange("ballast", 18 * MIB, "x")
+        server.client.config_set("maxmemory", limit)
+        storing = background(journal.put_blobs, {"a" * 64: content})
+        eventually(lambda: "out of memory" in caplog.text)
+        assert not storing.done()
+        server.client.delete("ballast")
+        server.client.config_set("maxmemory", 24 * MIB)
+        storing.result(30)
+        assert journal.get_blob("a" * 64) == content
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("redis+sentinel://:secret@a:1,b/main/2", "redis+sentinel://a:1,b/main/2"),
+        ("rediss+sentinel://me:secret@[::1]:1,[::1]/m", "rediss+sentinel://[::1]:1,[::1]/m"),
+        ("redis+sentinel://a/m?sentinel_password=secret&prefix=p", "redis+sentinel://a/m?prefix=p"),
+    ],
+)
+def test_a_sentinel_url_is_shown_without_its_passwords(url, shown):
+    assert str(Address.parse(url)) == shown == str(Address.parse(shown))
+
+
+@pytest.mark.parametrize(
+    "rest", [":secret@a", ":secret@a/", ":sec/secret@a/m", ":secret?@a/m", "a:secret/m", "a/m/x"]
+)
+def test_a_mistyped_sentinel_url_is_not_echoed(rest):
+    with pytest.raises(UsageError, match=r"redis\+sentinel://") as refusal:
+        Address.parse(f"redis+sentinel://{rest}")
+    assert "secret" not in str(refusal.value)
+
+
+@slow
+@pytest.mark.parametrize("how", ["killed", "frozen", "ordered"])
+def test_runs_follow_the_sentinels(how, tmp_path, start, scripted_endpoint):
+    hold = Hold("a 1")
+    endpoint = scripted_endpoint({"*": hold})
+    with Replicated(tmp_path, password="secret1") as pair:
+        sentinels = pair.sentinels(3, password="secret2")
+        hosts = ",".join(f"127.0.0.1:{one.port}" for one in sentinels)
+        url = f"redis+sentinel://:secret1@{hosts}/main/0?sentinel_password=secret2"
+        worker = start("worker", "--redis", url, *APP)
+        run = start(*fan(endpoint, "a", "--redis", url, "--run-id", "r", *THREE_CALLS))
+        hold.reached()
+        pair.caught_up()
+        if how == "ordered":
+            sentinels[1].client.sentinel_failover("main")
+        else:
+            sentinels[0].kill()
+            pair.primary.process.send_signal(signal.SIGKILL if how == "killed" else signal.SIGSTOP)
+        eventually(lambda: pair.replica.client.info()["role"] == "master")
+        hold.release()  # An ordered failover leaves the old primary taking writes just now.
+        assert run.wait().json["answer"] == ANSWER
+        again = start(*fan(endpoint, "b", "--redis", url))
+        assert again.wait().json["answer"] == "<<b 0>>"
+    assert set(times_asked(endpoint).values()) == {1}
+    stored = b"".join(path.read_bytes() for path in (tmp_path / ".qitos").glob("history.db*"))
+    assert b"+sentinel" in stored
+    assert "secret" not in worker.stderr + run.stderr + run.stdout
+    assert b"secret" not in stored
+
+
+@slow
+def test_what_is_wrong_with_a_sentinel_url_is_said(tmp_path):
+    with Replicated(tmp_path, password="secret1") as pair:
+        (sentinel,) = pair.sentinels(1, password="secret2")
+        host, login = f"127.0.0.1:{sentinel.port}", "?sentinel_password=secret2"
+        for rest, cause in {
+            f":secret1@{host}/main": "sentinel_password=",
+            f":secret1@{host}/main{login}x": "sentinel_password=",
+            f":secret1x@{host}/main{login}": "://:PASSWORD@",
+            f":secret1@{host}/mine{login}": "no working primary called 'mine'",
+            f":secret1@127.0.0.1:{free_port()}/main{login}": "Connection refused",
+        }.items():
+            said = invoke("status", "--redis", f"redis+sentinel://{rest}").stderr
+            assert cause in said
+            assert "secret" not in said
