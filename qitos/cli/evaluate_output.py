@@ -9,6 +9,7 @@ from typing import Any
 
 from qitos.cli.describe import describe_usage
 from qitos.cli.progress import live_footer, say
+from qitos.core import clock
 from qitos.core.terminal import one_line
 from qitos.core.text import counted
 from qitos.core.usage import Usage
@@ -47,7 +48,7 @@ class _Progress:
     def watch(self, entry: Entry) -> None:
         """Show each warning once, though thousands of runs may give it."""
         event, shown = entry.event, (events.Retried, events.Warned, events.NoWorker)
-        if not isinstance(event, shown) or entry.at < time.time() - 10:
+        if not isinstance(event, shown) or entry.at < clock.now() - 10:
             return
         message, is_retry = one_line(str(event.message), 400), isinstance(event, events.Retried)
         is_new = message not in self._warned and len(self._warned) < _MOST_WARNINGS

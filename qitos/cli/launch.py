@@ -7,8 +7,6 @@ import signal
 import sys
 from typing import Any
 
-import click
-
 from qitos.core.tuning import loading_code, tune_interpreter
 from qitos.hosting import PROCESS_COMMAND
 
@@ -20,7 +18,8 @@ def launch(target: str, *arguments: str, **given: Any) -> None:
     """
     tune_interpreter()
     from qitos.core.errors import ClusterError, QitosError, TooLarge, UsageError
-    from qitos.core.terminal import log_to_stderr, printable
+    from qitos.core.resources import shortage
+    from qitos.core.terminal import log_to_stderr, one_line, say
 
     log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A narrow locale must not cost a paid answer.
@@ -32,8 +31,13 @@ def launch(target: str, *arguments: str, **given: Any) -> None:
         with loading_code():
             command = getattr(importlib.import_module(f"qitos.cli.{module}"), function)
         sys.exit(command(*arguments, **typed))
-    except QitosError as error:
-        click.echo(f"Error: {printable(str(error))}", err=True)
+    except Exception as raised:
+        error = raised if isinstance(raised, QitosError) else shortage(raised) or raised
+        if isinstance(error, OSError) and error.filename:  # Such as a path that is too long.
+            error = UsageError(f"Cannot use {one_line(str(error.filename))}: {error.strerror}.")
+        if not isinstance(error, QitosError):
+            raise
+        say(f"Error: {error}")
         sys.exit(2 if isinstance(error, UsageError | TooLarge | ClusterError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

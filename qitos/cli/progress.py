@@ -7,16 +7,13 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 from qitos.cli.describe import describe, describe_usage
-from qitos.core.terminal import one_line, printable
+from qitos.core.terminal import one_line
+from qitos.core.terminal import say as say
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
 from qitos.engine.journal import Entry
 
 _MOST_ROWS = 12
-
-
-def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 @dataclass
@@ -87,8 +84,7 @@ def showing_progress(live: bool = True) -> Iterator[Callable[[Entry], None]]:
     status = _Status()
 
     def watch(entry: Entry) -> None:
-        # An event of an unexpected shape or a closed pipe must not fail the run.
-        with suppress(LookupError, TypeError, OSError):
+        with suppress(LookupError, TypeError):  # An event's odd shape must not fail the run.
             status.update(entry)
             for line in describe(entry):
                 say(line)

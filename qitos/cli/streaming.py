@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from qitos.cli.describe import describe
 from qitos.cluster.pieces import PieceStream
 from qitos.cluster.ticker import Ticker
+from qitos.core import clock
 from qitos.core.errors import ClusterError
 from qitos.core.terminal import printable
 from qitos.engine import events
@@ -72,7 +73,7 @@ def _write(text: str) -> None:
 
 @contextmanager
 def showing_replies(watch: Watch, stream: PieceStream) -> Iterator[Watch]:
-    printer, lock, began = _Printer(), threading.RLock(), time.time()
+    printer, lock, began = _Printer(), threading.RLock(), clock.now()
 
     def catch_up(finished: str | None = None) -> None:
         with lock, suppress(ClusterError):  # The run meets the same error, and reports it.

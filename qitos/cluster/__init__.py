@@ -1,6 +1,7 @@
 """A cluster's shared state. The stores of this package are the only callers of Redis and Lua."""
 
 import logging
+from contextlib import suppress
 from typing import Self
 
 from qitos.cluster.address import Address
@@ -10,6 +11,9 @@ from qitos.cluster.gate import Gates
 from qitos.cluster.jobs import JobStore
 from qitos.cluster.pools import PoolStore
 from qitos.cluster.runs import RunStore
+from qitos.cluster.ticker import Ticker
+from qitos.core import clock
+from qitos.core.errors import ClusterError
 
 logging.getLogger("qitos").addHandler(logging.NullHandler())
 
@@ -26,6 +30,17 @@ class Cluster:
         self.runs = RunStore(self._connection, self._freight, self.jobs)
         self.pools = PoolStore(self._connection, self.jobs)
         self.gates = Gates(self._connection)
+        self._clock = clock.Source(f"Redis at {address}", self._time)
+        self._compare_clocks()
+        self._ticker = Ticker(self._compare_clocks, 2)
+
+    def _time(self) -> float:
+        seconds, microseconds = self._connection.call("TIME")
+        return int(seconds) + int(microseconds) / 1e6
+
+    def _compare_clocks(self) -> None:
+        with suppress(ClusterError):  # Whoever needs Redis reports its absence.
+            self._clock.compare()
 
     def server_info(self) -> dict[str, str]:
         """The fields of Redis's INFO. A `ClusterError` if the server does not allow it."""
@@ -33,6 +48,8 @@ class Cluster:
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def close(self) -> None:
+        self._ticker.stop()
+        self._clock.close()
         self._freight.close()
         self._connection.close()
 

@@ -12,6 +12,7 @@ import obstore.store
 from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
 
 from qitos.cluster.store_url import StoreAway, StoreError, folder_of
+from qitos.core.resources import require_descriptors
 
 _S3: dict[str, Any] = {
     "client_options": {"allow_http": True, "timeout": timedelta(seconds=60)},
@@ -23,6 +24,10 @@ _S3_REMEDY = (
     "AWS_ENDPOINT_URL on this host."
 )
 _FOLDER_REMEDY = "Check the path in --store, and that this user can write there."
+_REMEDIES = {
+    "RequestTimeTooSkewed": "This host's clock is too far from the store's. Check NTP.",
+    "No space left on device": "Free some room there.",
+}
 # The library's messages quote the endpoint and the reply, which may hold the request's headers.
 _CAUSES = (r"<Code>(\w+)</Code>", r"status code: (\d+[\w ]*)", r'message: "([A-Z][\w /-]+)",')
 
@@ -47,17 +52,23 @@ class Bucket:
         try:
             yield
         except (BaseError, OSError) as error:
+            require_descriptors()  # The library's errors do not carry the system's.
             found = (match[1] for one in _CAUSES if (match := re.search(one, str(error))))
             cause = getattr(error, "strerror", None) or next(found, "it does not answer")
             refused = re.search(r"status code: (3..|40[0-7])", str(error))
+            remedy = _FOLDER_REMEDY if self._folder else _S3_REMEDY
             raise (StoreError if refused else StoreAway)(
-                f"Cannot use the store {self._url}: {cause}. "
-                + (_FOLDER_REMEDY if self._folder else _S3_REMEDY)
+                f"Cannot use the store {self._url}: {cause}. {_REMEDIES.get(cause, remedy)}"
             ) from None
 
     def has(self, name: str) -> bool:
-        with self._explained(), suppress(FileNotFoundError):
-            return bool(self._objects.head(name))
+        try:
+            with self._explained(), suppress(FileNotFoundError):
+                return bool(self._objects.head(name))
+        except StoreError as error:
+            if not isinstance(error, StoreAway):
+                self.read(name, 0, 1)  # Its refusal has a body, which gives the cause.
+            raise
         return False
 
     def read(self, name: str, start: int, most: int) -> tuple[bytes, int] | None:

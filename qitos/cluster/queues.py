@@ -6,22 +6,26 @@ import secrets
 import socket
 import zlib
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from rq.exceptions import DeserializationError
 from rq.job import Job, get_current_job
 from rq.serializers import JSONSerializer
-from rq.utils import now
 from rq.worker import BaseWorker
 
 from qitos.cluster.address import Address
-from qitos.core import jsontext
+from qitos.core import clock, jsontext
 from qitos.core.errors import JobRefused
 
 ENTRY_POINT = "qitos_workers.entry.perform"
 """The one function that our RQ jobs name."""
 JOB_LANES = ("model", "code")
 RUNS_LANE = "runs"
+
+
+def now() -> datetime:
+    return datetime.fromtimestamp(clock.now(), UTC)
 
 
 def timestamp() -> str:

@@ -1,6 +1,7 @@
 """What a host can run short of: room on a disk, file descriptors, and memory."""
 
 import errno
+import logging
 import os
 import resource
 import socket
@@ -11,10 +12,12 @@ from pathlib import Path
 from qitos.core.errors import QitosError
 from qitos.core.limits import MIB
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-_SHORTAGES = (*_NO_ROOM, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_SHORTAGES = (*NO_ROOM, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _FEWEST_INODES = 32
+_OWN_DESCRIPTORS, _DESCRIPTORS_PER_SLOT = 32, 2
 _watched: dict[str, Path] = {}
+_warned_of: set[int] = set()
 
 
 class HostError(QitosError):
@@ -54,7 +57,7 @@ def _described(error: OSError) -> str | None:
             "descriptors. Raise `ulimit -n`, or lower --concurrency."
         )
     cause = os.strerror(error.errno)
-    if error.errno not in _NO_ROOM:
+    if error.errno not in NO_ROOM:
         return f"{_host()} has run short: {cause}. Run less on it at once."
     if error.filename:
         return f"{_host()} cannot write {error.filename}: {cause}. Free some room there."
@@ -95,14 +98,45 @@ def _full_folder() -> str | None:
     return None
 
 
-def trouble() -> str | None:
-    """Why this process cannot work just now, or None. It costs a few system calls."""
+def require_descriptors() -> None:
     try:
         for end in os.pipe():
             os.close(end)
-        return _full_folder()
     except OSError as error:
-        return _described(error)
+        raise_shortage(error)
+
+
+def require_room() -> None:
+    """For a failure that does not say its cause, as that of another program."""
+    if message := trouble():
+        raise HostError(message)
+
+
+def trouble() -> str | None:
+    """Why this process cannot work just now, or None. It costs a few system calls."""
+    try:
+        require_descriptors()
+        return _full_folder()
+    except (OSError, HostError) as error:
+        return str(shortage(error) or error)
+
+
+def slots_allowed(slots: int) -> int:
+    """As many of these as a process has descriptors for."""
+    wanted = _OWN_DESCRIPTORS + _DESCRIPTORS_PER_SLOT * slots
+    return max(1, (allow_descriptors(wanted) - _OWN_DESCRIPTORS) // _DESCRIPTORS_PER_SLOT)
+
+
+def fit_slots(slots: int) -> int:
+    """`slots_allowed`, with one warning if that is fewer."""
+    if (allowed := slots_allowed(slots)) < slots and allowed not in _warned_of:
+        _warned_of.add(allowed)
+        logging.getLogger("qitos").warning(
+            "warning: A process may open only %d file descriptors here, so it gets %d slots "
+            "instead of %d. Raise the hard limit (`ulimit -Hn`) to %d.",
+            *(_descriptors(), allowed, slots, _OWN_DESCRIPTORS + _DESCRIPTORS_PER_SLOT * slots),
+        )
+    return allowed
 
 
 def allow_descriptors(wanted: int) -> int:

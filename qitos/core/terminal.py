@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from contextlib import suppress
 
 # C0 and C1 controls but tab and newline, the marks that reorder text, and lone surrogates.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -18,10 +19,14 @@ def one_line(text: str, limit: int = 200) -> str:
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
+def say(text: str) -> None:
+    with suppress(OSError):  # A closed pipe or a log on a full disk must not fail a run.
+        print(printable(text), file=sys.stderr, flush=True)
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because a live display replaces it.
-        print(printable(self.format(record)), file=sys.stderr, flush=True)
+        say(self.format(record))  # It looks stderr up each time, since a live display replaces it.
 
 
 def log_to_stderr(pattern: str = "%(message)s") -> None:

@@ -10,9 +10,13 @@ from contextlib import contextmanager, suppress
 MOST_PROCESSES = 1024
 """In one pool. It is here because `--help` needs it, and must import little."""
 _M_ARENA_MAX = -8
+_DESCRIPTORS = 10_240
 
 
 def tune_interpreter() -> None:
+    from qitos.core.resources import allow_descriptors
+
+    allow_descriptors(_DESCRIPTORS)  # Each open request takes one, and the usual limit is 1,024.
     # At the default of 700, most collections would only walk over the calls that are open.
     gc.set_threshold(50_000, 10, 10)
     atexit.register(gc.freeze)  # Skip the collection at exit.

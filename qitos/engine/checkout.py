@@ -19,6 +19,7 @@ from typing import Any
 
 from qitos.core.errors import TooLarge
 from qitos.core.options import FileLimits
+from qitos.core.resources import NO_ROOM, require_descriptors
 from qitos.engine.blobs import digest_of
 from qitos.engine.disk import Scan, Source, await_next_tick, create_files, remove, scan
 from qitos.engine.file_cache import BLOCK_BYTES, FileCache
@@ -127,6 +128,7 @@ class Checkout:
         for name in sorted(names):
             remove(path := self.folder / name)
             if os.path.lexists(path):
+                require_descriptors()
                 raise PermissionError(f"Cannot delete {path}.")
 
     def _stamps(self, names: Iterable[str]) -> Iterator[tuple[str, Stamp]]:
@@ -195,7 +197,15 @@ def checked_out(
     """
     with cache.folder(digest_of(family.encode())[:16]) as home:
         checkout = Checkout(home.path, files)
-        checkout.fill(trusting)
+        try:
+            checkout.fill(trusting)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            cache.clear()  # It may be what has filled the disk.
+            remove(checkout.folder)
+            remove(home.path / "index")
+            (checkout := Checkout(home.path, files)).fill(trusting=False)
 
         def keep() -> None:
             with suppress(OSError):  # Then the next one starts cold.

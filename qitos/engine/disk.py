@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from qitos.core.errors import UsageError
+from qitos.core.resources import raise_shortage
 from qitos.engine.blobs import BlobSource, Chunk, by_blob, cut
 from qitos.engine.ignoring import CACHE_FOLDERS
 from qitos.engine.links import Link
@@ -71,6 +72,7 @@ class Originals(BlobSource):
                             raise UsageError(f"{source!s} changed while it was read. Try again.")
                         yield Chunk(digest, number, mark == digest, data)
             except OSError as error:
+                raise_shortage(error)
                 raise UsageError(f"Cannot read {source!s}: {error.strerror}.") from None
 
 
@@ -171,6 +173,8 @@ def remove(path: Path) -> None:
 
 def user_cache(name: str) -> Path:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if cache.startswith("~"):  # This user has no home.
+        return user_temporary("cache") / name
     return Path(cache, "qitos", name).resolve()
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from qitos.core.cancel import CancelToken, one_at_a_time
 from qitos.core.host import FileCacheSettings
 from qitos.core.limits import MIB
+from qitos.core.resources import is_full, raise_shortage, watch
 from qitos.engine.blobs import Blobs, BlobSource, Chunk, MissingBlob, batched, by_blob, cut
 from qitos.engine.disk import remove, user_cache, user_temporary
 
@@ -52,6 +53,7 @@ class FileCache(Blobs):
             self._tally.touch()
         for folder in (self._blobs, self._idle, self._busy):
             folder.mkdir(exist_ok=True)
+        watch("XDG_CACHE_HOME", home)
 
     def _path(self, digest: str) -> str:
         if not digest.isalnum():
@@ -66,7 +68,8 @@ class FileCache(Blobs):
         path = self._path(digest)
         try:
             stream = open(path, "rb")  # noqa: SIM115  The reader closes it.
-        except OSError:
+        except OSError as error:
+            raise_shortage(error)
             return None
         if hashlib.file_digest(stream, "sha256").hexdigest() != digest:
             stream.close()
@@ -147,22 +150,27 @@ class FileCache(Blobs):
                     with _alone(folder):
                         remove(folder)
 
-    def _trim(self) -> None:
+    def clear(self) -> None:
+        """All that is not in use, to make room on its disk."""
+        self._trim(to_nothing=True)
+
+    def _trim(self, to_nothing: bool = False) -> None:
         """Past the limit, delete what has been unused for longest."""
+        limit = 0 if to_nothing or is_full(self._blobs) else self._limit
         with suppress(OSError):  # Another process is at it, or the folder was deleted.
             idle = {one: int(one.suffix[1:]) for one in self._idle.glob("*.[0-9]*")}
-            full = self._tally.stat().st_size * self._unit + sum(idle.values()) > self._limit
+            full = self._tally.stat().st_size * self._unit + sum(idle.values()) > limit or not limit
             if full or len(idle) > _MOST_IDLE:
                 with _alone(self._tally):
-                    self._evict(idle, with_blobs=full)
+                    self._evict(idle, limit, with_blobs=full)
 
-    def _evict(self, idle: dict[Path, int], with_blobs: bool) -> None:
+    def _evict(self, idle: dict[Path, int], limit: int, with_blobs: bool) -> None:
         found = []
         for path in [*idle, *(self._blobs.iterdir() if with_blobs else ())]:
             with suppress(FileNotFoundError):
                 status = path.stat()
                 found.append((status.st_mtime, idle.get(path, status.st_size + BLOCK_BYTES), path))
-        room, checkouts, blob_bytes = _TRIMMED_TO * self._limit, 0, 0
+        room, checkouts, blob_bytes = _TRIMMED_TO * limit, 0, 0
         for _, size, path in sorted(found, reverse=True):
             checkouts += path in idle
             if size <= room and not (path in idle and checkouts > _MOST_IDLE):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from qitos.core.resources import raise_shortage
 from qitos.engine.ignoring import PRIVATE, TOOL_STATE, VENV_MARK, IgnoreRules
 from qitos.engine.links import Link, read_link
 from qitos.engine.manifest import parents
@@ -104,6 +105,7 @@ def _git(folder: Path, *arguments: str) -> str:
     command = ["git", "-c", "core.fsmonitor=", *arguments]
     try:
         done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise_shortage(error)
         return ""
     return os.fsdecode(done.stdout)

@@ -1,8 +1,9 @@
 """Replies as they are written. The pieces pass to the run's readers, and are never journaled."""
 
-import time
 from collections.abc import Callable
 from typing import NamedTuple
+
+from qitos.core import clock
 
 
 class Piece(NamedTuple):
@@ -28,10 +29,10 @@ class PieceWriter:
 
     def write(self, text: str) -> None:
         if text:
-            self._publish(Piece(self._call, self._role, text, not self.written, time.time()))
+            self._publish(Piece(self._call, self._role, text, not self.written, clock.now()))
             self.written = True
 
     def restart(self) -> None:
         if self.written:
-            self._publish(Piece(self._call, self._role, "", True, time.time()))
+            self._publish(Piece(self._call, self._role, "", True, clock.now()))
             self.written = False

@@ -17,6 +17,7 @@ from qitos.cluster.address import Address
 from qitos.cluster.local import LocalSetup
 from qitos.config.process import ProcessSettings
 from qitos.core.errors import ClusterError
+from qitos.core.resources import fit_slots, require_room
 from qitos.hosting import PROCESS_COMMAND
 from qitos_workers.supervisor import Supervisor
 
@@ -34,6 +35,7 @@ read -r _; kill -9 $!; wait; rm -rf "$1"
 def embedded_cluster(
     settings: ProcessSettings, local: LocalSetup, processes: int
 ) -> Iterator[Address]:
+    settings = settings.changed(slots=fit_slots(settings.slots))
     server = shutil.which("redis-server") or shutil.which("valkey-server")
     if server is None:
         from qitos.hosting.in_process import in_process_cluster
@@ -78,6 +80,7 @@ def _private_redis(server: str) -> Iterator[Address]:
         deadline = time.monotonic() + 10
         while not _listens(folder / "redis.sock"):
             if time.monotonic() > deadline:
+                require_room()
                 said = (folder / "log").read_text(errors="replace").strip()[-300:]
                 raise ClusterError(
                     f"{server} did not start. Fix it, or give --redis. It said: {said}"

@@ -19,6 +19,7 @@ from qitos.core.cancel import CancelToken
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.messages import Image
 from qitos.core.prompts import Prompts
+from qitos.core.resources import raise_shortage
 from qitos.core.text import as_text, shorten
 from qitos.engine.jobs import Job, job
 from qitos.engine.journal import jsonable
@@ -193,6 +194,7 @@ def _call(verifier: Callable[..., Any], task: str, answer: str) -> dict[str, Any
         try:
             returned = awaited(verifier(*unnamed, **named), current.cancel)
         except (Exception, SystemExit) as error:  # Most often from parsing a wrong answer.
+            raise_shortage(error)
             if isinstance(error, QitosError) and error.ends_run:
                 raise
             returned = False, f"{type(error).__name__}: {error}"

@@ -328,5 +328,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
                 return max(seconds, 0)
     with suppress(ValueError, OverflowError):
         if date := parsedate_tz(headers.get("retry-after", "")):
-            return max(math.ceil(mktime_tz(date) - time.time()), 0)
+            sent = parsedate_tz(headers.get("date", ""))  # Our clock may differ from the server's.
+            return max(math.ceil(mktime_tz(date) - (mktime_tz(sent) if sent else time.time())), 0)
     return None

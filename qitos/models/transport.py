@@ -20,6 +20,7 @@ from aiohttp.abc import AbstractStreamWriter
 from qitos.core.cancel import CancelToken
 from qitos.core.loop import BackgroundLoop
 from qitos.core.release import VERSION
+from qitos.core.resources import raise_shortage, require_descriptors
 from qitos.models.body import BodyReader, Stream, check_reply_size, decode
 from qitos.models.faults import EndpointResponse, Fault, Kind
 from qitos.models.proxies import route
@@ -113,6 +114,7 @@ class _Transport:
         except (aiohttp.InvalidURL, UnicodeError):
             return _INVALID_URL
         except (aiohttp.ClientError, OSError) as error:
+            raise_shortage(error)
             if deadline.expired():
                 return Fault(Kind.SLOW, f"timed out after {seconds:g} s")
             if reader.began:
@@ -140,6 +142,7 @@ def _connection_fault(error: BaseException) -> Fault:
         case aiohttp.ClientSSLError():
             return Fault(Kind.BROKEN, "failed the TLS handshake", str(error))
         case aiohttp.ClientConnectorError(os_error=socket.gaierror()):
+            require_descriptors()  # Without one to read its files, the resolver knows no name.
             return Fault(Kind.UNREACHABLE, "has an unknown host name")
         case aiohttp.ClientConnectorError(os_error=ConnectionRefusedError()):
             return Fault(Kind.UNREACHABLE, "refused the connection")

@@ -63,6 +63,17 @@ def encoded(row: Row) -> bytes:
     return jsontext.dumps(row).encode() + b"\n"
 
 
+def append(file: IO[bytes], row: Row) -> None:
+    """All of it or none, since a later row must not follow half of one."""
+    line, end = encoded(row), file.seek(0, os.SEEK_END)
+    try:
+        while line:
+            line = line[os.write(file.fileno(), line) :]
+    except OSError:
+        os.ftruncate(file.fileno(), end)
+        raise
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -12,7 +12,15 @@ from qitos.core.errors import QitosError, UsageError
 from qitos.core.model import ModelSpec
 from qitos.engine.journal import fingerprint
 from qitos_orchestrator.evaluation.arms import Arm, model_settings
-from qitos_orchestrator.evaluation.folder import RESULTS, Folder, Manifest, Row, encoded, replacing
+from qitos_orchestrator.evaluation.folder import (
+    RESULTS,
+    Folder,
+    Manifest,
+    Row,
+    append,
+    encoded,
+    replacing,
+)
 from qitos_orchestrator.evaluation.samples import (
     Sample,
     SampleRunner,
@@ -186,8 +194,7 @@ class Evaluation:
 
     def _keep(self, file: IO[bytes], sample: Sample, row: Row) -> None:
         with self._writing:
-            file.write(encoded(row))
-            file.flush()
+            append(file, row)
             self.tallies[sample.arm].add(sample.position, row)
 
     def run(

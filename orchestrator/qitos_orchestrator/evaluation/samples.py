@@ -12,6 +12,7 @@ from qitos.core.decision import Decision
 from qitos.core.errors import QitosError
 from qitos.core.model import ModelSpec
 from qitos.core.options import RunOptions
+from qitos.core.resources import raise_shortage
 from qitos.core.usage import Usage
 from qitos.engine.engine import Engine
 from qitos.engine.journal import fingerprint
@@ -165,6 +166,7 @@ class SampleRunner:
         try:
             return vars(self.scorer.score(answer, sample.task, files))
         except (Exception, SystemExit) as error:
+            raise_shortage(error)
             return {"error": f"The scorer raised {type(error).__name__}: {error}"}
 
     def _score_in_a_run(self, sample: Sample, answer: Any, files: Workspace) -> Row:

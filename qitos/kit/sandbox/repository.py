@@ -12,6 +12,7 @@ from pathlib import Path
 from qitos.core.cancel import CancelToken, one_at_a_time
 from qitos.core.limits import MIB
 from qitos.core.options import FileLimits
+from qitos.core.resources import require_room
 from qitos.engine.blobs import MissingBlob
 from qitos.engine.checkout import checked_out
 from qitos.engine.disk import Source, remove, scan
@@ -119,6 +120,7 @@ def _commit(start: Workspace, cache: FileCache) -> Workspace:
             env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(git), **_VARIABLES}
             argv = ["git", "-c", "maintenance.auto=false", *command.split()]
             if subprocess.run(argv, cwd=checkout.folder, env=env, capture_output=True).returncode:
+                require_room()
                 return Workspace()
         made: dict[str, Source] = {name: git / name for name in scan(git).files}
         return Workspace().replaced({}, made, FileLimits(max_file_mb=2 * MOST_BYTES // MIB))

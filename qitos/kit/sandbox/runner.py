@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import tempfile
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,7 +14,9 @@ from qitos.core.cancel import CancelToken
 from qitos.core.errors import UsageError
 from qitos.core.host import SandboxSettings
 from qitos.core.limits import MIB
+from qitos.core.resources import require_room
 from qitos.engine.active import active_options
+from qitos.engine.disk import scan
 from qitos.kit.sandbox import overlays
 from qitos.kit.sandbox.backends import Backend, outermost
 from qitos.kit.sandbox.interpreter import GUEST, Programs, description
@@ -129,6 +132,8 @@ class ProcessSandbox:
         program = self.programs.shell if language == "sh" else self.programs.python
         if program is None:
             return Execution(127, "There is no Python here. Use the shell.\n")
+        require_room()
+        began = time.time()
         scratch = Path(tempfile.mkdtemp(prefix="qitos-")).resolve()
         script = scratch / _SCRIPT_NAMES[language or "python"]
         try:
@@ -150,6 +155,8 @@ class ProcessSandbox:
         except BaseException:
             shutil.rmtree(scratch, ignore_errors=True)
             raise
+        if "No space left on device" in reply["output"]:
+            _require_own_fault(folder, scratch, began)
         output = reply["output"].replace(str(script), script.name)
         for path in filter(None, (scratch, overlay)):
             output = output.replace(str(path), "$TMPDIR")
@@ -198,6 +205,15 @@ class ProcessSandbox:
         if number == signal.SIGKILL:
             return self.backend.sigkill
         return signal.Signals(number).name if number in _CRASHES else None
+
+
+def _require_own_fault(folder: Path, scratch: Path, began: float) -> None:
+    """A program that fills the disk itself is the model's business. Otherwise it is the host's."""
+    deadline = time.monotonic() + 10
+    while scratch.exists() and time.monotonic() < deadline:  # Its warden is deleting it.
+        time.sleep(0.01)
+    if sum(one.st_size for one in scan(folder).files.values() if one.st_ctime >= began) < MIB:
+        require_room()
 
 
 def _use_overlay(request: WardenRequest, prefix: Path, language: Language) -> None:

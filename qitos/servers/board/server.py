@@ -1,7 +1,6 @@
 """The board's routes. Each view blocks on SQLite or Redis, so it runs on a thread."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -12,6 +11,7 @@ from pydantic import BaseModel, StrictBool, ValidationError
 
 from qitos.cluster.runs import UnknownRun
 from qitos.cluster.store_url import StoreError
+from qitos.core import clock
 from qitos.core.errors import ClusterError, QitosError, TooLarge, ToolError, UsageError
 from qitos.core.limits import MAX_TASK_BYTES
 from qitos.core.tool import explain
@@ -70,7 +70,7 @@ class _Views:
         progress = run_view.progress(found, request.query.get("cursor", ""))
         asked = self._service.questions(found) if found.record.status == "waiting" else []
         questions = [vars(question) for question in asked]
-        return progress | {"questions": questions, "notice": notice, "now": time.time()}
+        return progress | {"questions": questions, "notice": notice, "now": clock.now()}
 
     async def answer(self, request: web.Request) -> web.Response:
         if request.content_type != "application/json":  # No form on another site can send this.

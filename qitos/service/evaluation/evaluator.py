@@ -16,6 +16,7 @@ from qitos.core.cancel import CancelToken
 from qitos.core.cores import usable_cores
 from qitos.core.errors import EndpointUnavailable, ModelError, UsageError
 from qitos.core.release import VERSION
+from qitos.core.resources import HostError, fit_slots, is_full, raise_shortage
 from qitos.engine.journal import jsonable
 from qitos.hosting.driving import Brief
 from qitos.models import OpenAICompatibleModel
@@ -56,7 +57,7 @@ class Evaluator(ExitStack):
         self._lineup = lineup = Lineup(request, scorer.name == "judge", cluster)
         self._check_arms()
         data, folder = request.data_set(), Folder(request.out)
-        with ExitStack() as stack, _file_errors():
+        with ExitStack() as stack, _file_errors(folder):
             tasks = stack.enter_context(closing(data.tasks(scorer, lineup.settings.file_limits)))
             stack.enter_context(folder.locked())
             repeats, revision = request.options.repeats, request.revision
@@ -111,7 +112,7 @@ class Evaluator(ExitStack):
     def _width(self, slots: int) -> int:
         """Spare samples, so that a request is ready whenever another ends."""
         usual = min(math.ceil(1.5 * self._capacity(slots)), _MOST_THREADS)
-        return self._request.options.window or usual
+        return fit_slots(self._request.options.window or usual)
 
     def _check_cluster(self, cluster: Cluster | None) -> None:
         evaluation, lineup = self.evaluation, self._lineup
@@ -143,7 +144,7 @@ class Evaluator(ExitStack):
             slots = slots or settings.processes * lineup.process.slots
             limited = any(model.max_in_flight for arm in lineup.arms for model in arm.models)
             each = math.ceil((self._width(slots) if limited else slots) / settings.processes)
-            process = lineup.process.changed(slots=settings.concurrency or each)
+            process = lineup.process.changed(slots=fit_slots(settings.concurrency or each))
             with driver_on(cluster, history, settings, process, lineup.local) as driver:
                 self._check_endpoints()
                 if not cluster:
@@ -207,7 +208,7 @@ class Evaluator(ExitStack):
     def work(self, watch: Watch | None = None) -> None:
         """However it ends, the folder's summary and report are those of its rows."""
         evaluation = self.evaluation
-        with _file_errors():
+        with _file_errors(evaluation.folder):
             if not evaluation.pending and not evaluation.to_revise:
                 evaluation.save_design()
                 self._write_output()
@@ -262,9 +263,15 @@ def _wait_for_workers(cluster: Cluster) -> None:
 
 
 @contextmanager
-def _file_errors() -> Iterator[None]:
+def _file_errors(folder: Folder) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if is_full(folder.path):
+            raise HostError(
+                f"Cannot write to {folder.path}: its disk is full. Free some room there, and the "
+                "same command goes on."
+            ) from None
+        raise_shortage(error)
         where = error.filename or "the results"
         raise UsageError(f"Cannot write {where}: {error.strerror}. Check --out.") from None

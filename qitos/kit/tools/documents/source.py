@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from qitos.core.errors import ToolError
 from qitos.core.limits import MIB
+from qitos.core.resources import raise_shortage
 from qitos.core.text import shorten
 
 MAX_EXPANDED_BYTES = 64 * MIB
@@ -45,6 +46,7 @@ class Source:
         except Unreadable as problem:
             raise ToolError(f"{self.name} {problem}") from None
         except Exception as error:  # A damaged file can make a parser raise nearly anything.
+            raise_shortage(error)
             cause = type(error).__name__
             if isinstance(error, ImportError) or cause == "MissingDependencyException":
                 raise missing_extra("documents", f"Reading {kind} files") from None
