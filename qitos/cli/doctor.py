@@ -11,6 +11,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from qitos.cluster import Cluster
+from qitos.cluster.address import Address
 from qitos.cluster.jobs import LANES
 from qitos.cluster.store import store_at
 from qitos.config.reading import read_settings
@@ -43,7 +44,10 @@ def _redis(config: Settings) -> Findings:
             info = cluster.server_info()
         except ClusterError:
             info = {}
-            yield "warn", "INFO is not allowed, so eviction and persistence are unchecked."
+            yield (
+                "warn",
+                "INFO is not allowed, so eviction, persistence and replication are unchecked.",
+            )
         if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
             yield (
                 "warn",
@@ -53,6 +57,7 @@ def _redis(config: Settings) -> Findings:
             yield "warn", "over 90% of maxmemory is in use. Raise it."
         if info.get("aof_enabled") == "0":
             yield "warn", "appendonly is off: after a restart, runs go on from local history."
+        yield from _replication(cluster.address, info)
         if workers := {
             one.name for lane in ("model", "code") for one in cluster.pools.workers_on(lane)
         }:
@@ -60,6 +65,32 @@ def _redis(config: Settings) -> Findings:
         else:
             start = f"qitos worker --redis '{cluster.address}'"
             yield "warn", f"no worker is running. Start one: {start}"
+
+
+def _replication(address: Address, info: dict[str, str]) -> Findings:
+    replicas = [
+        dict(re.findall(r"(\w+)=([^,]*)", about))
+        for name, about in info.items()
+        if re.fullmatch(r"slave\d+", name)
+    ]
+    sentinels = address.sentinels()
+    for one in replicas:
+        name, lag = f"the replica {one['ip']}:{one['port']}", int(one.get("lag", 0))
+        if one["state"] != "online":
+            yield "warn", f"{name} is still copying, and cannot take over."
+        elif lag > 2:
+            yield "warn", f"{name} has been silent for {lag} s. A failover would lose that much."
+        else:
+            yield "ok", f"{name} follows. A failover can lose the last writes: see docs/redis.md."
+    if replicas and "min_slaves_good_slaves" not in info:
+        yield (
+            "warn",
+            "min-replicas-to-write is 0: a primary that is cut off takes writes that will be lost.",
+        )
+    if sentinels and info and not replicas:
+        yield "warn", "there is no replica for the sentinels to fail over to."
+    for complaint in sentinels.complaints() if sentinels else ():
+        yield "warn", complaint
 
 
 def _store(config: Settings) -> Findings:

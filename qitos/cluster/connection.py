@@ -41,7 +41,11 @@ _UNAVAILABLE = {
 """The refusals that count as an outage. A refused command has changed nothing."""
 
 
-class RedisFull(ClusterError):
+class _NotYet(ClusterError):
+    """Redis refuses this command for now, and takes others."""
+
+
+class RedisFull(_NotYet):
     code = "redis_full"
 
     @staticmethod
@@ -178,6 +182,8 @@ class BlockingConnection:
         where, code = f"Redis at {self.address}", _code(error)
         if code == "OOM":
             return RedisFull.at(self.address)
+        if code == "TRYAGAIN":
+            return _NotYet(f"{where} has just failed over, and may yet get this run back.")
         if code in _UNAVAILABLE:
             return ClusterError(f"{where} {_UNAVAILABLE[code]}")
         if isinstance(error, SentinelRefused):
@@ -315,15 +321,16 @@ class Connection:
         return "EVALSHA", DIGESTS[operation], 0, self.address.prefix
 
     def run(self, operation: str, *arguments: Any) -> Any:
-        """If Redis has no room for it, the caller waits, and other commands go ahead."""
+        """If Redis holds it back, the caller waits, and other commands go ahead."""
         began = time.monotonic()
         while True:
             try:
                 return self.start(operation, *arguments).wait()
-            except RedisFull:
+            except _NotYet as refusal:
                 if time.monotonic() - began > self.patience:
                     raise
-                self.report_full()
+                if isinstance(refusal, RedisFull):
+                    self.report_full()
                 time.sleep(_RETRY_SECONDS)
 
     def run_each(self, operation: str, rows: Sequence[Command]) -> list[Any]:

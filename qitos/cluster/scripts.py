@@ -37,10 +37,12 @@ _OPENINGS = {
     "put_chunk": "if room() == 'full' then write_even_if_full() end",
     "claim": "if room() == 'overfull' or call('EXISTS', RESTORING) == 1 then return {} end "
     "write_even_if_full()",
+    "read_run": "if may_come_back(ARGV[3]) then return redis.error_reply('TRYAGAIN later') end",
     "probe": "",
 }
 """A full Redis holds back what begins new work: a run, a file, a job. Every other operation only
-records or ends work that is under way, and goes through. `lua/server.lua` has the terms."""
+records or ends work that is under way, and goes through. Just after a failover, jobs and
+the answer that a run is unknown wait for drivers to restore. `lua/server.lua` has the terms."""
 
 
 def _script(operation: str) -> str:

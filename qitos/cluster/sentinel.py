@@ -4,6 +4,7 @@ import re
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -61,6 +62,19 @@ class Sentinels(Sentinel):
     def client(self, **defaults: Any) -> redis.Redis:
         client: redis.Redis = self.master_for(self._url.service, **defaults | self._url.options)
         return client
+
+    def complaints(self) -> Iterator[str]:
+        """About each sentinel that could not see a failover through."""
+        with self._asking:
+            sentinels = list(self.sentinels)
+        for sentinel in sentinels:
+            name = "the sentinel {host}:{port}".format_map(sentinel.get_connection_kwargs())
+            try:
+                sentinel.sentinel_ckquorum(self._url.service)
+            except exceptions.ResponseError as error:
+                yield f"{name} says: {error}"
+            except exceptions.RedisError as error:
+                yield f"{name} cannot be asked: {error}"
 
     def discover_master(self, service_name: str) -> Any:
         try:

@@ -4,6 +4,8 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,9 +14,12 @@ from qitos import Client
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
 from qitos.cluster.records import RunRecord, RunSpec
+from qitos.core.cancel import CancelToken
 from qitos.core.errors import ClusterError, UsageError
+from qitos.core.host import FileCacheSettings
 from qitos.core.limits import MIB
 from qitos.engine import events
+from qitos.engine.blobs import digest_of
 from qitos.engine.journal import Entry
 from support.cli import invoke
 from support.fanning import APP, Hold, fan, times_asked
@@ -56,12 +61,6 @@ def warning(key, size=1):
 def submit(client, endpoint, task, **more):
     own = {"agent": Fan, "model": "m", "base_url": endpoint.url}
     return client.submit(task, **own, settings={"calls": 3}, **more)
-
-
-def heard(server, count, run_id="r"):
-    """Wait until Redis has this many calls, and its driver has read them all."""
-    eventually(lambda: server.client.hget(f"qitos:run:{run_id}", "calls") == b"%d" % count)
-    eventually(lambda: not any(map(server.client.xlen, server.client.keys("qitos:inbox:*"))))
 
 
 @slow
@@ -109,6 +108,54 @@ def test_a_command_on_a_replica_says_so(pair):
         refused = invoke("runs", "--redis", pair.replica.url)
         assert "is a replica, not the primary" in refused.stderr
         pair.replica.client.replicaof("127.0.0.1", free_port())
+
+
+def test_doctor_says_what_redis_could_lose(pair):
+    def findings():
+        return invoke("doctor", "--redis", pair.url, "--sandbox", "none").stdout
+
+    pair.primary.client.config_set("maxmemory-policy", "volatile-lru")
+    said = findings()
+    assert f"the replica 127.0.0.1:{pair.replica.port} follows" in said
+    assert "min-replicas-to-write is 0" in said
+    assert "eviction could drop" in said
+    pair.primary.client.config_set("min-replicas-to-write", 1)
+    assert "min-replicas-to-write" not in findings()
+
+
+def test_a_failover_that_is_too_quick_for_an_outage_takes_no_lease(pair):
+    with Cluster(Address.parse(pair.url)) as first:
+        record = new_run("r")
+        first.runs.acquire(record, "first", "fence", True)
+        first.jobs.sweep()
+        first.runs.read("r")
+        pair.primary.client.hset("qitos:run:r", "lease", 1)  # Its driver waits for a dead socket.
+        pair.caught_up()
+        pair.lose_primary()
+    with Cluster(Address.parse(pair.url)) as second:
+        assert second.runs.acquire(record, "second", "other", True).outcome == "held"
+
+
+def test_a_worker_restores_its_entries_and_a_driver_hears_despite_an_earlier_clock(pair):
+    heard = []
+    with Cluster(Address.parse(pair.url)) as cluster:
+        record = new_run("r")
+        cluster.runs.acquire(record, "driver", "fence", True)
+        job = SimpleNamespace(run_id="r", nonce=record.nonce, version=4)
+        journal = cluster.runs.worker_journal(job, FileCacheSettings(), CancelToken(), True, None)
+        pair.cut_off_replica()
+        ahead = f"{int(time.time() + 300) * 1000}-0"
+        message = {"run": "r", "entry": warning("ahead").encoded}
+        pair.primary.client.xadd("qitos:inbox:driver", message, ahead)
+        with closing(cluster.runs.inbox("driver", lambda run, entry: heard.append(entry.key))):
+            journal.put_blobs({digest_of(b"file"): b"file"})
+            journal.put(warning("lost"))
+            eventually(lambda: "lost" in heard)
+            pair.lose_primary()
+            journal.put(warning("after"))
+            eventually(lambda: "after" in heard)
+        assert cluster.runs.journal("r").get("lost")
+        assert cluster.runs.journal("r").get_blob(digest_of(b"file")) == b"file"
 
 
 def lack_replicas(server, folder, background):
@@ -241,8 +288,8 @@ def test_a_mistyped_sentinel_url_is_not_echoed(rest):
 @slow
 @pytest.mark.parametrize("how", ["killed", "frozen", "ordered"])
 def test_runs_follow_the_sentinels(how, tmp_path, start, scripted_endpoint):
-    hold = Hold("a 1")
-    endpoint = scripted_endpoint({"*": hold})
+    hold, last = Hold("a 1"), Hold("a 2")
+    endpoint = scripted_endpoint({"*": lambda request: hold(request) and last(request)})
     with Replicated(tmp_path, password="secret1") as pair:
         sentinels = pair.sentinels(3, password="secret2")
         hosts = ",".join(f"127.0.0.1:{one.port}" for one in sentinels)
@@ -258,6 +305,8 @@ def test_runs_follow_the_sentinels(how, tmp_path, start, scripted_endpoint):
             pair.primary.process.send_signal(signal.SIGKILL if how == "killed" else signal.SIGSTOP)
         eventually(lambda: pair.replica.client.info()["role"] == "master")
         hold.release()  # An ordered failover leaves the old primary taking writes just now.
+        eventually(lambda: pair.replica.client.hget("qitos:run:r", "calls") == b"2")
+        last.release()
         assert run.wait().json["answer"] == ANSWER
         again = start(*fan(endpoint, "b", "--redis", url))
         assert again.wait().json["answer"] == "<<b 0>>"
@@ -283,3 +332,9 @@ def test_what_is_wrong_with_a_sentinel_url_is_said(tmp_path):
             said = invoke("status", "--redis", f"redis+sentinel://{rest}").stderr
             assert cause in said
             assert "secret" not in said
+        url = f"redis+sentinel://:secret1@{host},127.0.0.1:{free_port()}/main{login}"
+        sentinel.client.sentinel_set("main", "quorum", 2)
+        said = invoke("doctor", "--redis", url, "--sandbox", "none").stdout
+        assert "NOQUORUM" in said
+        assert "cannot be asked" in said
+        assert "secret" not in said

@@ -4,6 +4,9 @@ import socket
 import threading
 from contextlib import ExitStack, suppress
 
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
 from support.processes import RedisServer, eventually
 
 
@@ -63,9 +66,9 @@ class Replicated(ExitStack):
 
     def _start(self, name, *options):
         (self._folder / name).mkdir()
-        return self.enter_context(
-            RedisServer(self._folder / name, *options, password=self._password)
-        )
+        server = RedisServer(self._folder / name, *options, password=self._password)
+        server.client.set_retry(Retry(NoBackoff(), 1))  # Sentinel cuts off a server's clients.
+        return self.enter_context(server)
 
     def caught_up(self):
         def offset(server, field):

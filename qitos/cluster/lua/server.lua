@@ -43,6 +43,10 @@ function ops.probe()
   return { space, id }
 end
 
+local function may_come_back(run)
+  return call('EXISTS', run_key(run)) == 0 and call('EXISTS', RESTORING) == 1
+end
+
 -- Before a driver gives a new primary what it has heard. Answers the keys that the journal has.
 function ops.begin_restoring(run)
   for _, id in ipairs(call('SMEMBERS', run_key(run) .. ':jobs')) do
