@@ -16,7 +16,7 @@ from redis import exceptions
 from qitos.cluster.address import Address
 from qitos.cluster.scripts import DIGESTS, SCRIPTS
 from qitos.cluster.sentinel import SentinelRefused
-from qitos.core.errors import ClusterError
+from qitos.core.errors import ClusterError, UsageError
 
 log = logging.getLogger("qitos")
 Command = tuple[Any, ...]
@@ -74,7 +74,10 @@ class BlockingConnection:
         """How often it has found another primary, or a restarted one. Either may lack writes."""
         self._patience = patience
         self._sentinels = address.sentinels()
-        self._connection: Any = address.client().connection_pool.make_connection()
+        try:
+            self._connection: Any = address.client().connection_pool.make_connection()
+        except TypeError as error:
+            raise UsageError(f"Check the options after ? in the Redis URL: {error}.") from None
         self._probe: Command = ("EVALSHA", DIGESTS["probe"], 0, address.prefix, 0)
         self._probe_due = math.inf
         self._primary: bytes | None = None

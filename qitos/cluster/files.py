@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from qitos.cluster.connection import Command, Connection, RedisFull, ScriptConnection
@@ -120,25 +121,30 @@ class RedisBlobs(Blobs):
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         began = time.monotonic()
         while True:
-            uploaded: list[str] = []
+            uploads: dict[str, list[str]] = {}
             try:
-                return self._take(digests, source, uploaded)
+                return self._take(digests, source, uploads)
             except RedisFull:
                 memory = self._memory()
-            size = _packed_size(source.chunks(digests), memory.most if memory else 0)
+            # A bundle that was not reached may lack all its blobs.
+            needed = (uploads.get(name, members) for name, members in bundled(digests).items())
+            size = _packed_size(source.chunks([*chain(*needed)]), memory.most if memory else 0)
             if size > _LARGE_BYTES:  # Or uploads that wait could keep each other out for good.
-                for bundle in uploaded:
+                for bundle in filter(uploads.get, uploads):
                     self._freight.run("drop_bundle", self._run_id, bundle)
                 self._refuse_if_hopeless(size, memory)
             self._wait_for_room(size, began)
 
-    def _take(self, digests: Collection[str], source: BlobSource, uploaded: list[str]) -> None:
+    def _take(
+        self, digests: Collection[str], source: BlobSource, uploads: dict[str, list[str]]
+    ) -> None:
+        """Notes in `uploads` what each bundle lacked."""
         for bundle, members in bundled(digests).items():
             # Hundreds of samples may bring the same files at once.
             with one_at_a_time((self._freight, bundle), self._cancel):
-                while lacking := self._hold(bundle, " ".join(members)):
-                    uploaded.append(bundle)
-                    if self._upload(source.chunks(lacking)):
+                while True:
+                    uploads[bundle] = lacking = self._hold(bundle, " ".join(members))
+                    if not lacking or self._upload(source.chunks(lacking)):
                         break
 
     def _memory(self) -> "_Memory | None":

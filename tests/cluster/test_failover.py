@@ -305,7 +305,7 @@ def test_runs_follow_the_sentinels(how, tmp_path, start, scripted_endpoint):
             pair.primary.process.send_signal(signal.SIGKILL if how == "killed" else signal.SIGSTOP)
         eventually(lambda: pair.replica.client.info()["role"] == "master")
         hold.release()  # An ordered failover leaves the old primary taking writes just now.
-        eventually(lambda: pair.replica.client.hget("qitos:run:r", "calls") == b"2")
+        eventually(lambda: pair.replica.client.exists("qitos:restoring"))
         last.release()
         assert run.wait().json["answer"] == ANSWER
         again = start(*fan(endpoint, "b", "--redis", url))
@@ -325,6 +325,7 @@ def test_what_is_wrong_with_a_sentinel_url_is_said(tmp_path):
         for rest, cause in {
             f":secret1@{host}/main": "sentinel_password=",
             f":secret1@{host}/main{login}x": "sentinel_password=",
+            f":secret1@{host}/main?sentinel_pasword=secret2": "'sentinel_pasword'",
             f":secret1x@{host}/main{login}": "://:PASSWORD@",
             f":secret1@{host}/mine{login}": "no working primary called 'mine'",
             f":secret1@127.0.0.1:{free_port()}/main{login}": "Connection refused",
