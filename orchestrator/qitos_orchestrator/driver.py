@@ -2,10 +2,10 @@
 
 import threading
 import time
-import traceback
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 
 from qitos.cluster import Cluster
 from qitos.cluster.jobs import Claim
@@ -15,7 +15,8 @@ from qitos.cluster.payload import check_payload
 from qitos.cluster.queues import read_payload
 from qitos.cluster.records import RunRecord
 from qitos.cluster.store import Store, store_for
-from qitos.cluster.ticker import Ticker, lease_from_now
+from qitos.cluster.ticker import UNSUPERVISED_LEASE, Ticker, trusted_until
+from qitos.core import resources
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import (
     Abandoned,
@@ -28,50 +29,23 @@ from qitos.core.errors import (
 )
 from qitos.core.release import VERSION
 from qitos.core.turns import work_for
+from qitos.core.watchdog import StartOver, Watch, expendable, on_spare_thread, was_left_behind
 from qitos.engine import events, keys
-from qitos.engine.catalog import Catalog
-from qitos.engine.engine import EngineResult
-from qitos.engine.journal import Entry, jsonable
+from qitos.engine.journal import Entry
 from qitos.engine.runtime import Runtime
 from qitos.engine.session import Session
 from qitos.engine.workspace import Workspace
 from qitos.kit.environment import prepare_environment
-from qitos_orchestrator.assembly import Assembly, assemble
-from qitos_orchestrator.history import HistoryStore
-from qitos_orchestrator.live_run import LiveRun, Watch
+from qitos_orchestrator.assembly import assemble
+from qitos_orchestrator.history import HistoryStore, HistoryUnwritable
+from qitos_orchestrator.live_run import LiveRun
+from qitos_orchestrator.orders import DriveOrder as DriveOrder
+from qitos_orchestrator.orders import Ending as Ending
 from qitos_orchestrator.outbox import Outbox
 from qitos_orchestrator.worker_check import WorkerCheck
 
 _TAKEOVER_SECONDS = 25
 """Two lease periods and a margin: a dead driver's lease, and the calm after an outage."""
-
-
-@dataclass(frozen=True)
-class DriveOrder:
-    """A run to drive, new or begun, and what only this process knows about it."""
-
-    record: RunRecord
-    local: LocalSetup
-    files: Workspace | None = None
-    """The inputs of a new run."""
-    assembly: Assembly | None = None
-    """By default it is built from the record."""
-    origin: dict[str, Any] | None = None
-    watch: Watch | None = None
-    revive: bool = True
-    """Whether to drive a run that has ended. What it had finished is replayed."""
-    new: bool = False
-    """Whether history is known to hold nothing of the run, which spares looking."""
-    stand_by: bool = False
-    """If another driver holds the run, wait to take over instead of refusing."""
-    cancel: CancelToken = field(default_factory=CancelToken)
-
-
-@dataclass(frozen=True)
-class Ending:
-    record: RunRecord
-    result: EngineResult[Any] | None = None
-    error: Exception | None = None
 
 
 class Driver:
@@ -82,6 +56,7 @@ class Driver:
         name: str,
         own_workers: bool = False,
         store: Store | None = None,
+        lease: float = UNSUPERVISED_LEASE,
     ) -> None:
         """With `own_workers`, they were started for this driver, and share its history."""
         if own_workers:
@@ -90,6 +65,7 @@ class Driver:
         self.history = history
         self.name = name
         self.store = store
+        self._lease = lease
         self._worker_check = None if own_workers else WorkerCheck(cluster)
         self._outbox = Outbox(history, store) if store else None
         self._runs: dict[str, list[LiveRun]] = {}
@@ -100,54 +76,106 @@ class Driver:
 
     def drive(self, order: DriveOrder) -> Ending:
         """Returns when the run has ended. A `Halt` or Ctrl-C leaves it for a later driver."""
+        if order.files and not order.record.spec.bulk:
+            order.files.copied_to(self.history)  # A run without its inputs could not be resumed.
+        return self._until_ended(order, partial(self._hold_and_drive, order))
+
+    def _until_ended(self, order: DriveOrder, attempt: Callable[[], Ending]) -> Ending:
         while True:
             try:
-                ending = self._hold_and_drive(order)
+                ending = attempt()
                 if self._outbox:
                     self._outbox.add(ending.record)
                 return ending
-            except LostRun:  # Redis lost its data, or we were paused. Start over, by replay.
-                order = replace(order, revive=False, new=False)
+            except (LostRun, StartOver):  # The first if Redis lost its data, or we were paused.
+                record = order.record.changed(resumed=False)
+                order = replace(order, record=record, revive=False, new=False)
+                attempt = partial(self._hold_and_drive, order)
 
     def drive_claim(self, local: LocalSetup, claim: Claim, cancel: CancelToken) -> None:
         """Drive a detached run that came off the `runs` queue."""
         check_payload(read_payload(claim.data))
         if record := self.cluster.runs.read(claim.run_id):
-            self.drive(DriveOrder(record, local, revive=False, stand_by=True, cancel=cancel))
+            try:
+                self.drive(DriveOrder(record, local, revive=False, stand_by=True, cancel=cancel))
+            except HistoryUnwritable as error:
+                raise Abandoned(str(error)) from None
 
     def _hold_and_drive(self, order: DriveOrder) -> Ending:
         record = order.record.reopened("running")
+        if not record.code and not record.usage.calls:
+            record = record.changed(code={"qitos": VERSION, **order.local.catalog.versions})
         store = self.store if record.spec.store else None
-        run = LiveRun(self.cluster, self.history, record, order.watch, store)
+        run = LiveRun(self.cluster, self.history, record, order.watch, store, order.local.catalog)
         with self._lock:
             self._runs.setdefault(record.run_id, []).append(run)
-        try:
+        with self._letting_go(run):
             outcome = self._acquire(run, order)
             if outcome == "ended":
                 return self._adopt(run, order)
             run.held = True
             with order.cancel.on_cancel(lambda: run.cancel.cancel(Abandoned())):
-                return self._finish(run, self._execute(run, order, outcome == "created"))
+                ending = self._see_through(run, order, outcome == "created")
+                short = self.history.trouble or (order.stand_by and resources.trouble())
+                if not (short and isinstance(ending.error, resources.HostError)):
+                    return self._finish(run, ending)
+                if order.stand_by:
+                    raise Abandoned(short)  # For an orchestrator that has room.
+                self._release(run)  # Ending it in Redis would cut off its jobs' open requests.
+                return Ending(ending.record.changed(usage=run.spent()), error=ending.error)
+
+    @contextmanager
+    def _letting_go(self, run: LiveRun) -> Iterator[None]:
+        try:
+            yield
         except BaseException as error:
             if run.held and not isinstance(error, LostRun):
                 self._release(run)
-            self.history.flush()
+            with suppress(HistoryUnwritable):
+                self.history.flush()
             raise
         finally:
             run.cancel.cancel(Cancelled("The run has ended."))
             vars(run).pop("session", None)  # It refers back, and would keep the journal in memory.
             with self._lock:
-                self._runs[record.run_id].remove(run)
-                if not self._runs[record.run_id]:
-                    del self._runs[record.run_id]
+                self._runs[run.record.run_id].remove(run)
+                if not self._runs[run.record.run_id]:
+                    del self._runs[run.record.run_id]
+
+    def _see_through(self, run: LiveRun, order: DriveOrder, redis_is_new: bool) -> Ending:
+        """A user's code gets a thread that can be left behind, unless it was made on this one."""
+        execute = partial(self._execute, run, order, redis_is_new)
+        is_main = threading.current_thread() is threading.main_thread()
+
+        def conclude(reason: BaseException) -> Ending:
+            with self._letting_go(run):
+                return self._finish(run, Ending.by(run.record, reason))
+
+        def if_stuck(reason: BaseException) -> None:
+            assert order.if_stuck is not None
+            order.if_stuck(partial(self._until_ended, order, partial(conclude, reason)))
+
+        try:
+            if order.local.catalog.versions and not (is_main or run.record.spec.in_python):
+                return on_spare_thread(execute)
+            with expendable(if_stuck if order.if_stuck else None):
+                try:
+                    return execute()
+                finally:
+                    if was_left_behind():  # The thread that took over ends the process.
+                        threading.Event().wait()
+        except BaseException as error:
+            return Ending.by(run.record, error)
 
     def _acquire(self, run: LiveRun, order: DriveOrder) -> str:
         record, deadline = run.record, time.monotonic() + _TAKEOVER_SECONDS
         while True:
             if self._winding_down:
                 raise Abandoned("The orchestrator is stopping.")
-            run.cancel.leased_until = lease_from_now()
-            outcome, driver = self.cluster.runs.acquire(record, self.name, run.fence, order.revive)
+            run.cancel.leased_until = trusted_until(self._lease)
+            outcome, driver = self.cluster.runs.acquire(
+                record, self.name, run.fence, order.revive, self._lease
+            )
             if outcome == "other":
                 raise UsageError(f"Another run on this cluster has the id {record.run_id}.")
             if outcome != "held":
@@ -183,7 +211,7 @@ class Driver:
             record.run_id,
             record.nonce,
             run,
-            Catalog(parent=local.catalog),
+            run.catalog,
             local.host,
             spec.budget,
             run.cancel,
@@ -195,46 +223,30 @@ class Driver:
             await_answer=run.await_answer,
             options=spec.options,
             inputs=spec.files,
-            finished_before=run.finished_before,
             workers_search=self._worker_check.can_search if self._worker_check else lambda: None,
             publish=pieces.publish if spec.options.stream else None,
             compact=True,
+            require_room=self.history.require_room,
         )
-        try:
-            store_for(spec.store, self.store, f"its driver {self.name}")
-            self.history.save_run(record, self.name, order.origin)
-            # For a resume too: the last attempt may have ended before they were all in Redis.
-            (order.files or Workspace(run, spec.files)).copied_to(run)
-            run.synchronise(redis_is_new, order.new)
-            standing = run.standing()
-            run.tell(events.Driving(process=self.name, version=VERSION))
+        store_for(spec.store, self.store, f"its driver {self.name}")
+        self.history.save_run(record, self.name, order.origin)
+        # For a resume too: the last attempt may have ended before they were all in Redis.
+        (order.files or Workspace(run, spec.files)).copied_to(run)
+        run.synchronise(redis_is_new, order.new)
+        if not order.new:
+            run.session = replace(run.session, past=run.past(order.revive or order.record.resumed))
+        standing = run.standing()
+        run.tell(events.Driving(process=self.name, version=VERSION, code=local.catalog.versions))
+        with spec.budget.timing(run.cancel, run.seconds_used()), Watch(run.cancel):
             assembly = order.assembly or assemble(spec, local)
-            with spec.budget.timing(run.cancel, run.seconds_used()):
-                if self._worker_check:
-                    with suppress(BudgetExceeded):  # The engine ends the run for it.
-                        self._worker_check.require(run, assembly)
-                root = Runtime(
-                    run.session, assembly.models, Workspace(run, spec.files), "", standing
-                )
-                with suppress(BudgetExceeded):
-                    prepare_environment(root)
-                result = assembly.engine.run_in(root, spec.task, **assembly.state_options)
-            state = jsonable(getattr(result.state, "__dict__", result.state))
-            ended = record.changed(
-                status=result.status,
-                answer=jsonable(result.answer),
-                stop_reason=result.stop_reason,
-                state=state,
-                shared_state=root.sharing.shared_state(state),
-                files=result.files.digest,
-            )
-            return Ending(ended, result)
-        except Cancelled:
-            return Ending(record.changed(status="cancelled", stop_reason="cancelled"))
-        except Exception as error:
-            failure = error if isinstance(error, QitosError) else _unexpected(error)
-            ended = record.changed(status="failed", stop_reason="error", error=failure.to_json())
-            return Ending(ended, error=error)
+            if self._worker_check:
+                with suppress(BudgetExceeded):  # The engine ends the run for it.
+                    self._worker_check.require(run, assembly)
+            root = Runtime(run.session, assembly.models, Workspace(run, spec.files), "", standing)
+            with suppress(BudgetExceeded):
+                prepare_environment(root)
+            result = assembly.engine.run_in(root, spec.task, **assembly.state_options)
+        return Ending.of(record, result, root.sharing)
 
     def _finish(self, run: LiveRun, ending: Ending) -> Ending:
         run.tell(events.Ended(status=ending.record.status))
@@ -242,7 +254,11 @@ class Driver:
         if record.spec.retention:
             self._store_outcome(run, record)
         self.history.save_run(record, self.name)
-        self.history.flush()
+        try:
+            self.history.flush()
+        except HistoryUnwritable:  # It has said so. The answer is paid for, and must not be lost.
+            if not record.spec.retention:
+                raise
         # Without a retention Redis deletes the run as it ends, so history is written first.
         if run.held and ending.error:  # It may have failed because we lost it. Find out.
             self._store_outcome(run, record)
@@ -280,10 +296,11 @@ class Driver:
             return [run for runs in self._runs.values() for run in runs if run.held]
 
     def _renew(self) -> None:
-        lease = lease_from_now()
+        lease = trusted_until(self._lease)
         runs = self._held()
         try:
-            found = self.cluster.runs.renew((run.record.run_id, run.fence) for run in runs)
+            holds = [(run.record.run_id, run.fence) for run in runs]
+            found = self.cluster.runs.renew(holds, self._lease)
         except ClusterError as error:
             for run in runs:
                 run.cancel.cancel(error)
@@ -322,7 +339,3 @@ class Driver:
         self._inbox.close()
         if self._outbox:
             self._outbox.close()
-
-
-def _unexpected(error: Exception) -> QitosError:
-    return QitosError(f"{type(error).__name__}: {error}", traceback=traceback.format_exc())

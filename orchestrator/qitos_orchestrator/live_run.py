@@ -13,16 +13,20 @@ from qitos.cluster import Cluster
 from qitos.cluster.payload import job_payload
 from qitos.cluster.records import RunRecord, Status
 from qitos.cluster.store import Store
+from qitos.core import clock
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, ClusterError, Halt, QitosError
 from qitos.core.release import VERSION
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
 from qitos.engine.blobs import BlobSource, Chunk
+from qitos.engine.catalog import Catalog
 from qitos.engine.journal import Entry, Journal, copy_blobs, keep_blobs
+from qitos.engine.past import Past
 from qitos.engine.review import open_questions
 from qitos.engine.session import Deliver, Session, Ticket
 from qitos.engine.standing import Standing, standing_in
+from qitos.engine.versions import Versions
 from qitos_orchestrator.history import HistoryStore
 
 Watch = Callable[[Entry], None]
@@ -55,12 +59,17 @@ class LiveRun(Journal):
         record: RunRecord,
         watch: Watch | None,
         store: Store | None,
+        catalog: Catalog,
     ) -> None:
+        self.catalog = Catalog(parent=catalog)
         self.record = record
         self.fence = secrets.token_hex(8)
         self.cancel = CancelToken()
         self.held = False
-        self.finished_before: set[str] = set()
+        self.since = clock.now()
+        self.was_served = False
+        """Whether a worker has written to it during this hold."""
+        self._moved_on: Versions = {}
         self._cluster = cluster
         self._history = history
         self._watch = watch
@@ -90,11 +99,21 @@ class LiveRun(Journal):
         self._redis.restore(stored, self._history)
         for entry in sorted([*shared, *stored], key=lambda entry: entry.at):
             self.absorb(entry)
-        found = [(entry.path, entry.event) for entry in [*shared, *stored]]
-        self.finished_before.update(path for path, one in found if isinstance(one, events.Result))
         # Without a retention, Redis does not show that there was an earlier driver.
         if redis_is_new or self.record.spec.retention:
-            self._untouched = all(isinstance(one, events.BlobsAdded) for _, one in found)
+            self._untouched = all(
+                isinstance(one.event, events.BlobsAdded) for one in shared + stored
+            )
+
+    def past(self, resumed: bool) -> Past:
+        """`resumed` is whether a person asked for this attempt, which its jobs must know too."""
+        with self._lock:
+            entries = list(self._entries.values())
+        begun = any(isinstance(entry.event, events.Driving) for entry in entries)
+        if resumed and begun:
+            key = keys.for_event("", events.Resumed.kind, self.fence)
+            entries.append(self.put(Entry.of(key, events.Resumed())))
+        return Past(entries, afresh=resumed or not begun)
 
     def standing(self) -> Standing:
         """The work that another version of qitos, or a fork's parent, did in this run.
@@ -106,9 +125,7 @@ class LiveRun(Journal):
         versions = {one.version for one in happened if isinstance(one, events.Driving)}
         if VERSION not in versions and (done := standing_in(entries)):
             self.put(Entry(key, kind, dict(done)))
-        found = self._entries[key].data if key in self._entries else {}
-        self.finished_before.difference_update(found)
-        return found
+        return self._entries[key].data if key in self._entries else {}
 
     def catch_up(self) -> None:
         entries = self._redis.entries()
@@ -123,7 +140,9 @@ class LiveRun(Journal):
         """The time during which the run had a driver, without the gaps before each resume."""
         with self._lock:
             entries = sorted(self._entries.values(), key=lambda entry: entry.at)
-        preparing = events.StandingFixed | events.BlobsAdded  # These come before `Driving`.
+        preparing = (
+            events.StandingFixed | events.Resumed | events.BlobsAdded
+        )  # All before `Driving`.
         spans = pairwise(one for one in entries if not isinstance(one.event, preparing))
         return sum(b.at - a.at for a, b in spans if not isinstance(b.event, events.Driving))
 
@@ -132,6 +151,7 @@ class LiveRun(Journal):
 
         Whatever follows a file may name it, and waits its turn. A paid call does not.
         """
+        self.was_served = True
         with self._lock:
             behind = bool(self._backlog) and not isinstance(entry.event, events.Call)
             if behind or isinstance(entry.event, events.BlobsAdded):
@@ -250,10 +270,24 @@ class LiveRun(Journal):
         if digests:
             self.put(keep_blobs(digests, source, self._history, self._redis.files))
 
+    @property
+    def code(self) -> Versions:
+        """The versions that its workers must have."""
+        return {**self.catalog.versions, **self._moved_on}
+
+    def move_on_to(self, versions: Versions) -> None:
+        """`check_job` then enqueues the jobs that wait again."""
+        self._moved_on = {name: versions[name] for name in self.code if name in versions}
+        with self._lock:
+            for job in self._outstanding.values():
+                job.payload["code"] = self.code
+
     def submit(self, tickets: Sequence[Ticket], deliver: Deliver) -> None:
+        self._history.require_room()
         in_process, store = self._cluster.address.in_process, self.record.spec.store
+        code = {"code": self.code}
         jobs = [
-            _Outstanding(one, deliver, job_payload(self.session, one, in_process, store))
+            _Outstanding(one, deliver, job_payload(self.session, one, in_process, store) | code)
             for one in tickets
         ]
         with self._lock:

@@ -8,8 +8,11 @@ from qitos.cluster.own_models import own_code
 from qitos.cluster.pools import WorkerInfo
 from qitos.cluster.store_url import require_same
 from qitos.core.errors import UsageError
-from qitos.engine import events
+from qitos.core.release import VERSION
+from qitos.engine import events, keys
 from qitos.engine.catalog import module_of, reference
+from qitos.engine.journal import Entry, fingerprint
+from qitos.engine.versions import conflicts, spelled
 from qitos.kit.mcp import McpSpecialist
 from qitos.recipes.methods import built_in_catalog
 from qitos_orchestrator.assembly import Assembly
@@ -36,12 +39,48 @@ class WorkerCheck:
         return all(said) if said else None
 
     def warn_if_unserved(self, run: LiveRun, lane: str) -> bool:
-        if self._workers(lane):
-            return False
+        workers = self._workers(lane)
+        troubles = [one.about.get("trouble") for one in workers]
+        if workers and all(troubles):
+            run.tell(
+                events.NoWorker(
+                    message=f"No worker can do this run's jobs, so it waits. {troubles[0]}"
+                )
+            )
+            return True
+        if workers:
+            return self._follow_deploy(run, lane, workers)
         message = (
             f"No worker serves this run's {lane} jobs, so it waits. Start one: "
             f"qitos worker --redis '{self._cluster.address}'"
         )
+        run.tell(events.NoWorker(message=message))
+        return True
+
+    def _follow_deploy(self, run: LiveRun, lane: str, workers: list[WorkerInfo]) -> bool:
+        """A run whose workers have all been replaced moves on to the new ones. Else it waits."""
+        staying = [one for one in workers if not one.about.get("draining")]
+        if any(_fits(one, run) for one in staying or workers):
+            return False
+        newest = max(staying or workers, key=lambda one: one.about.get("born", 0))
+        if "format" not in newest.about:
+            message = f"The run waits for a {lane} worker with qitos {VERSION}. All are older."
+        else:
+            theirs, differing = newest.about["code"], conflicts(run.code, newest.about["code"])
+            old, new = (
+                spelled({name: one[name] for name in differing}) for one in (run.code, theirs)
+            )
+            if run.was_served and newest.about["born"] > run.since:
+                run.move_on_to(theirs)
+                moved = events.Warned(
+                    message=f"Its workers with {old} have gone, so the run goes on with {new}."
+                )
+                run.note(Entry.of(keys.for_event("", moved.kind, fingerprint(new)), moved))
+                return False
+            message = (
+                f"The run's {lane} jobs need {old}, and worker {newest.name} has {new}, so "
+                "it waits. Give the workers and its driver the same code. See `qitos status`."
+            )
         run.tell(events.NoWorker(message=message))
         return True
 
@@ -57,10 +96,11 @@ class WorkerCheck:
             name, lane = reference(code), getattr(code, "lane", "model")
             if lane == "driver" or name in built_in:
                 continue
+            run.catalog.share(code)  # So that its version counts.
             while self.warn_if_unserved(run, lane):
                 run.cancel.sleep(0.25)
             for worker in self._workers(lane):
-                if name not in worker.about.get("offers", [name]):
+                if _fits(worker, run) and name not in worker.about.get("offers", [name]):
                     self._seen.clear()
                     raise UsageError(
                         f"Worker {worker.name} does not have {name!r}. Start every worker with "
@@ -70,6 +110,12 @@ class WorkerCheck:
     def _require_store(self, store: str, lane: str) -> None:
         for worker in self._workers(lane):
             require_same(store, worker.about.get("store", store), f"worker {worker.name}")
+
+
+def _fits(worker: WorkerInfo, run: LiveRun) -> bool:
+    """A stock worker says nothing of itself, and checks each job instead."""
+    about = worker.about
+    return not about or ("format" in about and not conflicts(run.code, about["code"]))
 
 
 def _source_of(code: Any) -> str:

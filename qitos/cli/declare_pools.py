@@ -51,6 +51,7 @@ def _pool(name: str, unit: str) -> Callable[[F], F]:
         ),
         option("--concurrency", "M", f"{unit} at once in each process. Default: 64.", type=COUNT),
         option("--grace", "SECONDS", "Time to finish after SIGTERM.", type=AMOUNT, default=600),
+        option("--lease", "SECONDS", "When a silent host loses its work. Default: 5.", type=AMOUNT),
     )
 
 

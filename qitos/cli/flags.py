@@ -83,6 +83,8 @@ def run_options(command: F) -> F:
         option("--image", "NAME", "Run code in this container image."),
         option("--profile", "NAME", "default, or small for a very small model."),
         option("--prompts", "FILE", "Your own prompts. `qitos prompts` prints the built-in ones."),
+        option("--tool-timeout", "SECONDS", "Time for a tool call. Default: 1 hour.", type=AMOUNT),
+        option("--job-timeout", "SECONDS", "Time for a job. Default: 6 hours.", type=AMOUNT),
     )(command)
 
 

@@ -1,8 +1,9 @@
 """`qitos orchestrate`, `resume` and `fork`."""
 
+import os
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import partial
@@ -16,10 +17,11 @@ from qitos.cli.streaming import showing_replies
 from qitos.cluster.queues import RUNS_LANE
 from qitos.config.reading import read_settings
 from qitos.core.errors import QitosError, UsageError
+from qitos.core.watchdog import breathing
 from qitos.service.results import write_result
 from qitos.service.runs import Launch, Service
 from qitos_orchestrator.archive import Found
-from qitos_orchestrator.driver import Driver
+from qitos_orchestrator.driver import Driver, Ending
 from qitos_orchestrator.live_run import Watch
 from qitos_orchestrator.output import check_out_folder
 from qitos_orchestrator.steering import answer_question
@@ -114,22 +116,46 @@ def _drive(service: Service, launch: Launch, out: str | None, as_json: bool) -> 
     if out is not None:
         check_out_folder(Path(out), launch.inputs)
         again += f" --out {shlex.quote(out)}"
-    with ExitStack() as stack:  # The result comes before the driver's end, which awaits the store.
-        try:
-            driver = stack.enter_context(service.driver_for(launch))
-            with _following(driver, launch) as watch, redirect_stdout(sys.stderr):
-                say(f"run {run_id}")
-                ending = driver.drive(replace(launch.order, watch=watch))
-        except KeyboardInterrupt:
-            say(f"Interrupted. No finished call is lost. Go on with: {again}")
-            return 130
+    stack, following = ExitStack(), ExitStack()
+
+    def report(ending: Ending) -> int:
         record = ending.record
         if record.error and not isinstance(ending.error, QitosError | None):
             say(record.error["details"]["traceback"])  # A fault in the user's agent, or in ours.
         code = _conclude(Found(record, None, None, None, service), out, as_json)
-    if record.status == "failed":
-        say(f"Once that is fixed, go on with: {again}")
-    return code
+        if record.status == "failed":
+            say(f"Once that is fixed, go on with: {again}")
+        return code
+
+    def exit_with(finish: Callable[[], Ending]) -> None:
+        """The main thread is stuck in the user's code, so another ends the run and the command."""
+        code = 1
+        try:
+            with stack:
+                with following:
+                    ending = finish()
+                code = report(ending)
+        except QitosError as error:
+            say(f"Error: {error}")
+        finally:
+            sys.stdout.flush()
+            os._exit(code)
+
+    with stack:  # The result comes before the driver's end, which awaits the store.
+        try:
+            driver = stack.enter_context(service.driver_for(launch))
+            with following, breathing():
+                watch = following.enter_context(_following(driver, launch))
+                following.enter_context(redirect_stdout(sys.stderr))
+                say(f"run {run_id}")
+                ending = driver.drive(replace(launch.order, watch=watch, if_stuck=exit_with))
+        except KeyboardInterrupt:
+            if launch.earlier or service.history.find(run_id):
+                say(f"Interrupted. No finished call is lost. Go on with: {again}")
+            else:
+                say("Interrupted before the run began. Give the same command again.")
+            return 130
+        return report(ending)
 
 
 def _conclude(run: Found, out: str | None, as_json: bool) -> int:

@@ -17,6 +17,8 @@ from qitos.config.arguments import Arguments
 from qitos.config.reading import cluster_address
 from qitos.core.errors import UsageError
 from qitos.core.terminal import one_line
+from qitos.core.text import counted
+from qitos.engine.versions import spelled
 from qitos.service import pools as live_pools
 
 
@@ -90,6 +92,12 @@ def _pool_row(pool: dict[str, Any]) -> list[Any]:
     ]
 
 
+def _version_row(pool: dict[str, Any], group: dict[str, Any]) -> list[Any]:
+    names = group["processes"]
+    shown = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return [pool["name"], group["qitos"] or "unknown", spelled(group["code"]) or "-", shown]
+
+
 def _queue_row(queue: dict[str, Any]) -> list[Any]:
     wait = timedelta(seconds=round(queue["oldest_wait"])) if queue["depth"] else "-"
     return [queue["name"], queue["depth"], queue["running"], wait, queue["failed"]]
@@ -103,6 +111,13 @@ def _shown(report: dict[str, Any]) -> Group:
         "",
         _table(("QUEUE", "WAITING", "RUNNING", "OLDEST WAIT", "FAILED"), map(_queue_row, queues)),
     ]
+    if versions := [_version_row(pool, one) for pool in pools for one in pool["versions"]]:
+        parts += ["", _table(("POOL", "QITOS", "CODE", "PROCESSES"), versions, 4)]
+    parts += [f"{pool['name']}: {one_line(one, 300)}" for pool in pools for one in pool["trouble"]]
+    for queue in queues:
+        for one in queue["set_aside"]:
+            code = spelled(one["code"]) or f"a qitos that reads job format {one['format']}"
+            parts.append(f"{queue['name']} holds {counted(one['depth'], 'job')} only for {code}.")
     served = {kind for pool in pools if pool["processes"] for kind in pool["kinds"]}
     for kind in sorted({one["kind"] for one in queues if one["depth"]} - served):
         remedy = "orchestrator" if kind == "runs" else f"worker --kinds {kind}"

@@ -9,12 +9,13 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from qitos.cluster import Cluster
-from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import RUNS_LANE, process_name
+from qitos.cluster.store import Store
 from qitos.config.process import ProcessSettings
 from qitos.config.reading import read_settings
 from qitos.config.settings import Settings
 from qitos.core.errors import QitosError, UsageError
+from qitos.core.resources import fit_slots
 from qitos.core.terminal import log_to_stderr
 from qitos.hosting import PROCESS_COMMAND
 from qitos.kit.sandbox import SandboxUnavailable, open_sandbox
@@ -72,22 +73,28 @@ def _supervise(config: Settings, pool: _Pool, lanes: tuple[str, ...], role: str,
         lanes=lanes,
         pool=pool.pool,
         grace=pool.grace,
+        lease=config.lease,
         home=default_home(),
         json_logs=pool.log_format == "json",
         among_hosts=True,
     ).changed(host=config.worker_host())
+    settings = settings.changed(slots=fit_slots(settings.slots))
     autoscaler = Autoscaler(fewest, most, settings.slots, pool.shrink_after)
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(config.address, float("inf")))
-        store = _check_host(settings).store
+        store, unable = _check_host(settings)
         settings = settings.changed(store_id=store and store.prepare())
         given = settings.model_dump(mode="json")
         supervisor = Supervisor(cluster, PROCESS_COMMAND, given, autoscaler.size)
-        member = Membership(cluster, settings.pool, name, lanes, supervisor, autoscaler)
+        member = Membership(
+            cluster, settings.pool, name, lanes, supervisor, autoscaler, settings.lease
+        )
         if pool.metrics_port:
             from qitos_workers.monitor import Monitor, serving
 
-            stack.enter_context(serving(Monitor(member), pool.metrics_host, pool.metrics_port))
+            stack.enter_context(
+                serving(Monitor(member, unable), pool.metrics_host, pool.metrics_port)
+            )
         stack.enter_context(member)
         signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -104,8 +111,11 @@ def _supervise(config: Settings, pool: _Pool, lanes: tuple[str, ...], role: str,
     return 0
 
 
-def _check_host(settings: ProcessSettings) -> LocalSetup:
-    """A broken app or history is one clear error here, instead of a crash in each child."""
+def _check_host(settings: ProcessSettings) -> tuple[Store | None, str | None]:
+    """A broken app or history is one clear error here, instead of a crash in each child.
+
+    Returns the host's store, and the reason if it can do none of its jobs.
+    """
     local = settings.local()
     if RUNS_LANE in settings.lanes:
         HistoryStore(default_home()).close()
@@ -114,4 +124,6 @@ def _check_host(settings: ProcessSettings) -> LocalSetup:
             open_sandbox(settings.host.sandbox)
         except SandboxUnavailable as error:
             log.warning("%s", error)
-    return local
+            if settings.lanes == ("code",):
+                return local.store, str(error)
+    return local.store, None

@@ -2,20 +2,24 @@
 
 import base64
 import secrets
+import time
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
+from urllib.parse import quote, unquote
 
 from qitos.cluster.connection import BlockingConnection, Connection
 from qitos.cluster.queues import ENTRY_POINT, JOB_LANES, RUNS_LANE, timestamp
-from qitos.cluster.scripts import RQ_PREFIX, worker_key
-from qitos.core import jsontext
+from qitos.cluster.scripts import worker_key
+from qitos.cluster.ticker import UNSUPERVISED_LEASE
+from qitos.core import formats, jsontext
 from qitos.core.errors import QitosError
 from qitos.core.turns import party_of
 from qitos.engine import events, keys
 from qitos.engine.journal import Entry, fingerprint
+from qitos.engine.versions import Versions
 
 LANES = (*JOB_LANES, RUNS_LANE)
 Outcome = Literal["finished", "failed", "returned", "dropped"]
@@ -45,6 +49,22 @@ def _job_id(nonce: str, key: str) -> str:
     return f"{nonce}-{fingerprint(key)}"
 
 
+def _code(versions: Versions) -> str:
+    """As `lua/routing.lua` reads it."""
+    apps = (f",{quote(name)}={version}" for name, version in sorted(versions.items()))
+    return f"{formats.JOB.version}{''.join(apps)}"
+
+
+def _code_for(payload: dict[str, Any]) -> str:
+    return _code(payload.get("code", {}))
+
+
+def _set_aside(queue: bytes, depth: int) -> dict[str, Any]:
+    job_format, *apps = queue.decode().partition("@")[2].split(",")
+    code = {unquote(name): version for name, _, version in (app.partition("=") for app in apps)}
+    return {"format": int(job_format), "code": code, "depth": depth}
+
+
 def failure_notice(key: str, error: QitosError) -> Entry:
     name = keys.for_event(keys.path_of(key), "failed", secrets.token_hex(4))
     return Entry.of(name, events.JobError(job=key, error=error.to_json()))
@@ -53,6 +73,7 @@ def failure_notice(key: str, error: QitosError) -> Entry:
 class JobStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._older_workers: dict[str, tuple[float, bool]] = {}
 
     def queue(self, lane: str, bulk: bool = False) -> str:
         return f"{self._connection.address.prefix}.{lane}{'.bulk' if bulk else ''}"
@@ -62,8 +83,17 @@ class JobStore:
 
     def depth(self, queues: Iterable[str]) -> int:
         """How many jobs wait in these queues."""
-        asked = [self._connection.send("LLEN", f"{RQ_PREFIX}:queue:{queue}") for queue in queues]
-        return sum(pending.wait() for pending in asked)
+        return sum(self._connection.run_each("depth", [(queue,) for queue in queues]))
+
+    def _queue_for(self, payload: dict[str, Any]) -> str:
+        """A worker from before 0.5 takes any job, and fails one that is new to it. So hide it."""
+        queue = self.queue(payload["lane"], payload["bulk"])
+        asked, older = self._older_workers.get(queue, (-1.0, False))
+        if time.monotonic() - asked > 1:
+            abouts = (jsontext.loads(one) for _, one in self._connection.run("workers", queue))
+            older = any(about and "format" not in about for about in abouts)
+            self._older_workers[queue] = time.monotonic(), older
+        return f"{queue}@{_code_for(payload)}" if older else queue
 
     def enqueue(
         self, payloads: Sequence[dict[str, Any]], even_if_queued: bool = False, blank: bool = False
@@ -78,13 +108,14 @@ class JobStore:
                 payload["run"],
                 _job_id(payload["nonce"], payload["key"]),
                 payload["key"],
-                self.queue(payload["lane"], payload["bulk"]),
+                self._queue_for(payload),
                 jsontext.dumps([ENTRY_POINT, None, [payload], {}]),
                 f"{payload['label']} of run {payload['run']}".encode(errors="replace"),
                 stamp,
                 int(even_if_queued),
                 int(blank),
                 party_of(payload["run"], payload["bulk"]),
+                _code_for(payload),
             )
             for payload in payloads
         ]
@@ -92,23 +123,31 @@ class JobStore:
 
     def under_way(self, payloads: Iterable[dict[str, Any]]) -> list[bool]:
         """For each job, whether it is in its queue or with a worker."""
-        rows = [(_job_id(payload["nonce"], payload["key"]),) for payload in payloads]
+        rows = [(_job_id(one["nonce"], one["key"]), _code_for(one)) for one in payloads]
         return [bool(found) for found in self._connection.run_each("is_under_way", rows)]
 
     def bell(self, queue: str) -> "Bell":
         return Bell(self, self._connection, queue)
 
-    def claim(self, worker: str, queue: str, most: int) -> list[Claim]:
-        owner = secrets.token_hex(8)
-        found = self._connection.run("claim", worker, owner, most, timestamp(), queue)
+    def claim(
+        self,
+        worker: str,
+        queue: str,
+        most: int,
+        lease: float = UNSUPERVISED_LEASE,
+        code: Versions | None = None,
+    ) -> list[Claim]:
+        """Takes only jobs that fit the worker's `code`."""
+        owner, own = secrets.token_hex(8), (round(lease * 1000), _code(code or {}))
+        found = self._connection.run("claim", worker, owner, most, timestamp(), queue, *own)
         return [
             Claim(name.decode(), queue, data, run.decode(), key.decode(), int(n), owner, blank == 1)
             for name, data, run, key, n, blank in found
         ]
 
-    def renew(self, claims: Iterable[Claim]) -> list[JobLease]:
-        rows = [(claim.job_id, claim.owner) for claim in claims]
-        return [lease.decode() for lease in self._connection.run_each("renew_job", rows)]
+    def renew(self, claims: Iterable[Claim], lease: float = UNSUPERVISED_LEASE) -> list[JobLease]:
+        rows = [(claim.job_id, claim.owner, round(lease * 1000)) for claim in claims]
+        return [state.decode() for state in self._connection.run_each("renew_job", rows)]
 
     def settle(
         self, worker: str, claim: Claim, outcome: Outcome, error: QitosError | None = None
@@ -136,7 +175,7 @@ class JobStore:
         ]
         queues = []
         for lane, bulk, pending in asked:
-            now_ms, depth, since, running, failed = pending.wait(timeout)
+            now_ms, depth, since, running, failed, aside = pending.wait(timeout)
             waited = int(now_ms) / 1000 - _moment(since).timestamp() if since else 0.0
             queues.append(
                 {
@@ -147,6 +186,7 @@ class JobStore:
                     "running": running,
                     "oldest_wait": round(max(waited, 0.0), 1),
                     "failed": failed,
+                    "set_aside": [_set_aside(*one) for one in aside],
                 }
             )
         return queues

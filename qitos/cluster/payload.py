@@ -59,6 +59,7 @@ def job_payload(
         "options": session.options.model_dump(exclude_defaults=True),
         "inputs": session.inputs,
         "store": store,
+        "code": session.catalog.versions,
     }
 
 

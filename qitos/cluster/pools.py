@@ -44,6 +44,16 @@ def _pool(size: bytes | None, hosts: Sequence[bytes]) -> Pool:
     return Pool(None if size is None else int(size), known)
 
 
+def _versions(members: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Who runs what. A process from before 0.5, or a stock worker, does not say."""
+    groups: dict[str, dict[str, Any]] = {}
+    for one in members:
+        runs = {"qitos": one.get("qitos"), "code": one.get("code", {})}
+        group = groups.setdefault(json.dumps(runs, sort_keys=True), runs | {"processes": []})
+        group["processes"].append(one["name"])
+    return [groups[key] for key in sorted(groups)]
+
+
 class PoolStore:
     def __init__(self, connection: Connection, jobs: JobStore) -> None:
         self._connection = connection
@@ -65,6 +75,10 @@ class PoolStore:
         """Renew a host's place in its pool."""
         about = json.dumps(vars(host))
         return _pool(*self._connection.run("tend_pool", pool, host.name, about, int(joining)))
+
+    def vouch(self, processes: Sequence[str], lease: float) -> None:
+        """Say that these exist, which doubles their leases while they are too busy to renew."""
+        self._connection.run_each("vouch", [(name, round(lease * 1000)) for name in processes])
 
     def leave(self, pool: str, host: str) -> None:
         self._connection.start("leave_pool", pool, host).wait(2)
@@ -111,6 +125,7 @@ class PoolStore:
         for lane in LANES:
             for worker in self.workers_on(lane):
                 about = {"pool": _STOCK_POOL, "slots": 1, "busy": 0, "kinds": []} | worker.about
+                about["name"] = worker.name
                 workers.setdefault(worker.name, about)["kinds"].append(lane)
         pools = []
         for name in sorted({*supervised, *(one["pool"] for one in workers.values())}):
@@ -132,6 +147,8 @@ class PoolStore:
                     "slots": sum(one["slots"] for one in members),
                     "busy": sum(one["busy"] for one in members),
                     "restarts": sum(host.restarts for host in hosts),
+                    "versions": _versions(members),
+                    "trouble": sorted({one["trouble"] for one in members if one.get("trouble")}),
                 }
             )
         return pools

@@ -77,6 +77,10 @@ class RunRecord(_Stored):
     """A long state is stored as this, which refers to the journal. `Found` fills `state` in."""
     files: str = ""
     seconds: float = 0
+    code: dict[str, str] = {}
+    """The versions of qitos and of the user's modules that began it."""
+    resumed: bool = False
+    """A person has resumed it, and no driver has taken it since."""
 
     @staticmethod
     def is_id(text: str) -> bool:
@@ -99,9 +103,9 @@ class RunRecord(_Stored):
         return self.model_copy(update=fields)
 
     def reopened(self, status: Status) -> "RunRecord":
-        """Without the outcome of its last attempt."""
+        """Without its last outcome: `queued` by a person's resume, or `running` under a driver."""
         outcome = dict.fromkeys(["answer", "stop_reason", "error", "state", "shared_state"])
-        return self.changed(**outcome, status=status)
+        return self.changed(**outcome, status=status, resumed=status == "queued")
 
     def encode(self) -> str:
         return jsontext.dumps(self.model_dump())
@@ -133,5 +137,6 @@ class RunRecord(_Stored):
             "method": self.spec.method,
             "task": self.spec.task,
             "created": self.created,
+            "code": self.code,
             "seconds": round(self.seconds, 3),
         }

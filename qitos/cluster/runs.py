@@ -13,8 +13,10 @@ from qitos.cluster.pieces import PieceStream
 from qitos.cluster.records import RunRecord
 from qitos.cluster.store import Store, store_for
 from qitos.cluster.store_blobs import StoreBlobs
+from qitos.cluster.ticker import UNSUPERVISED_LEASE
+from qitos.core import jsontext
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import UsageError
+from qitos.core.errors import QitosError, UsageError
 from qitos.core.host import FileCacheSettings
 from qitos.engine.blobs import Blobs
 from qitos.engine.file_cache import CachedBlobs
@@ -36,10 +38,12 @@ class UnknownRun(UsageError):
 
 
 def _record(fields: list[Any]) -> RunRecord | None:
-    encoded, status, _, *usage = fields
+    encoded, status, error, *usage = fields
     if not encoded:
         return None
     record = RunRecord.decode(encoded).changed(status=status.decode(), usage=read_usage(usage))
+    if error and record.status == "failed":
+        return record.changed(stop_reason="error", error=jsontext.loads(error))
     return record.changed(stop_reason="cancelled") if record.status == "cancelled" else record
 
 
@@ -108,6 +112,10 @@ class RunStore:
         journal.for_older_release = older
         return journal
 
+    def past_of_job(self, run_id: str, path: str) -> list[Entry]:
+        """In the order stored: the entries from within a job, and those about resumes."""
+        return list(map(Entry.decode, self._connection.run("past_of_job", run_id, path)))
+
     def pieces(self, run_id: str, nonce: str) -> PieceStream:
         return PieceStream(self._connection, run_id, nonce)
 
@@ -159,14 +167,29 @@ class RunStore:
         """Delete a run that has ended and been copied into history."""
         self._connection.run("forget", run_id)
 
-    def acquire(self, record: RunRecord, driver: str, fence: str, revive: bool) -> Acquisition:
+    def acquire(
+        self,
+        record: RunRecord,
+        driver: str,
+        fence: str,
+        revive: bool,
+        lease: float = UNSUPERVISED_LEASE,
+    ) -> Acquisition:
         """Try to become the run's driver. `fence` is new for each hold on a run."""
-        reply = self._connection.run("acquire", *_creation(record), driver, fence, int(revive))
+        given = (driver, fence, int(revive), round(lease * 1000))
+        reply = self._connection.run("acquire", *_creation(record), *given)
         return Acquisition(*(word.decode() for word in reply))
 
-    def renew(self, holds: Iterable[tuple[str, str]]) -> list[RunLease]:
+    def renew(
+        self, holds: Iterable[tuple[str, str]], lease: float = UNSUPERVISED_LEASE
+    ) -> list[RunLease]:
         """Renew the lease of each run id and fence."""
-        return [lease.decode() for lease in self._connection.run_each("renew_run", list(holds))]
+        rows = [(*hold, round(lease * 1000)) for hold in holds]
+        return [state.decode() for state in self._connection.run_each("renew_run", rows)]
+
+    def fail(self, run_id: str, error: QitosError) -> bool:
+        """End a run that nobody can drive. False if it has ended, or has a driver after all."""
+        return bool(self._connection.run("fail", run_id, jsontext.dumps(error.to_json())))
 
     def finish(self, record: RunRecord, fence: str) -> bool:
         """Store the outcome for the run's retention. False if this driver had lost the run."""

@@ -9,11 +9,13 @@ from qitos.core.errors import ClusterError
 
 log = logging.getLogger("qitos")
 TICK = 0.5
+UNSUPERVISED_LEASE = 10.0
+"""Seconds, for a process that no supervisor vouches for while it is busy."""
 
 
-def lease_from_now() -> float:
-    """When to stop trusting a lease that is asked for now: well inside the Lua script's 10 s."""
-    return time.monotonic() + 8
+def trusted_until(lease: float) -> float:
+    """When to stop trusting a lease of so many seconds that is asked for now: well inside it."""
+    return time.monotonic() + 0.8 * lease
 
 
 class Ticker:

@@ -12,6 +12,7 @@ from qitos.cluster.keyring import EndpointKey, Keyring
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import JOB_LANES
 from qitos.cluster.store import store_at
+from qitos.cluster.ticker import UNSUPERVISED_LEASE
 from qitos.core.host import HostSettings
 from qitos.core.model import ModelSpec
 from qitos.engine.catalog import Catalog
@@ -29,6 +30,7 @@ class ProcessSettings(BaseModel):
     slots: int = 64
     grace: float = 600
     """Seconds that a draining process gives its jobs."""
+    lease: float = UNSUPERVISED_LEASE
     quiet: bool = False
     json_logs: bool = False
     among_hosts: bool = False

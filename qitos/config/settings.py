@@ -47,6 +47,8 @@ class Settings(HostSettings, RunOptions):
     store: Annotated[str, AfterValidator(store_url)] | None = None
     processes: int = Field(default=1, gt=0, le=MOST_PROCESSES)
     concurrency: int | None = Field(default=None, gt=0)
+    lease: float = Field(default=5, ge=4, le=3600)
+    """Seconds after which a pool's host that has fallen silent loses its work."""
     max_steps: int | None = Field(default=None, gt=0)
     token_budget: int | None = Field(default=None, gt=0)
     cost_budget: float | None = Field(default=None, gt=0)

@@ -5,19 +5,28 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 _turns: WeakValueDictionary[Hashable, threading.Semaphore] = WeakValueDictionary()
 _finding_turn = threading.Lock()
 
 
 class CancelToken:
-    def __init__(self) -> None:
+    def __init__(self, parent: "CancelToken | None" = None) -> None:
+        """It is cancelled with its `parent`, and shares that one's lease."""
         self.reason: BaseException | None = None
         self.leased_until = math.inf
         """By `time.monotonic`. After that, the work may have gone to another process."""
         self._lock = threading.Lock()
         self._callbacks: list[Callable[[], object]] = []
+        self._parent = parent
+        self._children: WeakSet[CancelToken] | None = None
+        self._waits: list[None] = []
+        if parent:
+            with parent._lock:
+                parent._children = parent._children or WeakSet()
+                parent._children.add(self)
+                self.reason = parent.reason
 
     def cancel(self, reason: BaseException) -> None:
         """Make `check` raise `reason` from now on. Only the first reason is kept."""
@@ -25,13 +34,23 @@ class CancelToken:
             if self.reason is not None:
                 return
             self.reason = reason
-            callbacks = list(self._callbacks)
+            callbacks, children = list(self._callbacks), list(self._children or ())
+        for child in children:
+            child.cancel(reason)
         for callback in callbacks:
             callback()
 
     @property
     def overdue(self) -> bool:
-        return time.monotonic() > self.leased_until
+        return self._parent.overdue if self._parent else time.monotonic() > self.leased_until
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waits)
+
+    def off_the_clock(self) -> "_Waiting":
+        """For a wait that has limits of its own, and counts against no tool's or job's."""
+        return _Waiting(self)
 
     def check(self) -> None:
         """Raise if cancelled. If the lease has expired, first wait until it is renewed or lost."""
@@ -63,6 +82,22 @@ def one_at_a_time(name: Hashable, cancel: CancelToken) -> Iterator[None]:
         yield
     finally:
         turn.release()
+
+
+class _Waiting:
+    def __init__(self, token: CancelToken | None) -> None:
+        self._lists = []
+        while token:
+            self._lists.append(token._waits)
+            token = token._parent
+
+    def __enter__(self) -> None:
+        for waits in self._lists:
+            waits.append(None)
+
+    def __exit__(self, *exception: object) -> None:
+        for waits in self._lists:
+            waits.pop()
 
 
 class _Listening:

@@ -59,6 +59,8 @@ class BudgetExceeded(QitosError):
 
     code = "budget"
     ends_run = True
+    result: Any = None
+    """The run's result so far, if its thread was left behind and so cannot return it."""
 
 
 class ModelError(QitosError):
@@ -121,6 +123,17 @@ class JobFailed(QitosError):
     """A job raised an exception, or kept killing the process that ran it."""
 
     code = "job_failed"
+
+
+class JobTimedOut(JobFailed):
+    code = "job_timed_out"
+
+
+class Diverged(QitosError):
+    """Changed code has left the path of a run that nobody resumed. `details["place"]` is where."""
+
+    code = "diverged"
+    ends_run = True
 
 
 class JobRefused(QitosError):

@@ -64,11 +64,13 @@ def _with_chunks(database: Any) -> Any:
 
 # 2: `spec.options`. 3: more settings of models, and the kinds of tokens in any usage.
 # 4: its files are shared between runs, and its messages and state refer to its journal.
-RUN_RECORD = Format(_unchanged, _unchanged, _unchanged)
+# 5: the versions of its code, and time limits.
+RUN_RECORD = Format(_unchanged, _unchanged, _unchanged, _unchanged)
 JOB = Format(
     lambda job: {"review": [], "options": {}, "inputs": "", "standing": {}} | job,
     _with_text_tools,
     _with_old_limits,
+    lambda job: {"code": {}} | job,
 )
 JOURNAL = Format(_unchanged)  # 2: a call's messages refer to earlier entries
 WORKSPACE = Format(_unchanged, _unchanged)  # 2: symbolic links. 3: changes to a `base`.

@@ -59,6 +59,10 @@ class RunOptions(BaseModel):
     stream: bool = False
     """Replies reach the terminal and `events()` as they are written."""
     file_limits: FileLimits = FileLimits()
+    tool_timeout: float = Field(default=3600, gt=0, allow_inf_nan=False)
+    """Seconds for a tool with no `timeout` of its own, besides its waits for models and jobs."""
+    job_timeout: float = Field(default=6 * 3600, gt=0, allow_inf_nan=False)
+    """The same for a job."""
 
     @field_validator("sizes")
     @classmethod

@@ -24,11 +24,23 @@ def explain(error: ValidationError) -> str:
     ).replace("Value error, ", "")
 
 
+def checked_timeout(seconds: float | None) -> float | None:
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+        raise UsageError(f"timeout must be a number of seconds above zero, not {seconds!r}.")
+    return seconds
+
+
 class Tool:
     """A function with a name and a description. It can still be called directly."""
 
+    time_limit: float | None = None
+
     def __init__(
-        self, function: Callable[..., Any], name: str | None = None, description: str | None = None
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        description: str | None = None,
+        timeout: float | None = None,
     ) -> None:
         if not callable(function):
             raise UsageError(f"A tool must be a function, not {function!r:.60}.")
@@ -38,6 +50,7 @@ class Tool:
         self.function = self.__wrapped__ = function
         self.name: str = name or _name_of(source)
         self.description: str = description or _description_of(source)
+        self.time_limit = checked_timeout(timeout) or self.time_limit
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -47,7 +60,7 @@ class Tool:
         bind = getattr(self.function, "__get__", None)
         if instance is None or bind is None or isinstance(self.function, partial):
             return self
-        return Tool(bind(instance, owner), self.name, self.description)
+        return Tool(bind(instance, owner), self.name, self.description, self.time_limit)
 
     @cached_property
     def _arguments(self) -> Arguments:
@@ -105,7 +118,7 @@ def _description_of(source: Any) -> str:
 def tool(function: Callable[..., Any], /) -> Tool: ...
 @overload
 def tool(
-    *, name: str | None = None, description: str | None = None
+    *, name: str | None = None, description: str | None = None, timeout: float | None = None
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -113,11 +126,15 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
+    timeout: float | None = None,
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
-    """Make a function a tool. Its docstring tells the model what it does."""
+    """Make a function a tool. Its docstring tells the model what it does.
+
+    After `timeout` seconds a call fails. By default that is the run's `tool_timeout`.
+    """
     if function is None:
-        return lambda function: Tool(function, name, description)
-    return Tool(function, name, description)
+        return lambda function: Tool(function, name, description, timeout)
+    return Tool(function, name, description, timeout)
 
 
 def as_tool(function: Callable[..., Any]) -> Tool:
@@ -141,6 +158,9 @@ class ToolRegistry:
 
     def __len__(self) -> int:
         return len(self._tools)
+
+    def time_limit(self, name: str) -> float | None:
+        return self._tools[name].time_limit if name in self._tools else None
 
     def invoke(self, action: Action) -> Any:
         called = self._tools.get(action.name)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from itertools import count
 from typing import Literal, TypeVar
@@ -134,7 +134,9 @@ def _call(
             session.cancel, gate, before_send, report, session.bulk, writer, get_blob
         )
         try:
-            sent, reply = _complete(scope, model, request, request_id, control, native)
+            # An endpoint has a deadline and shared limits. A user's own function has neither.
+            with session.cancel.off_the_clock() if model.spec else nullcontext():
+                sent, reply = _complete(scope, model, request, request_id, control, native)
         except QitosError as error:
             if (usage := error.details.pop("usage", None)) and session.counts_token_kinds:
                 message = f"A call of {request.role} failed, and its tokens count all the same."

@@ -17,6 +17,7 @@ from qitos.core.named import NamedAgent, is_agent
 from qitos.core.tool import Tool
 from qitos.engine.critic import Critic
 from qitos.engine.jobs import JobKind
+from qitos.engine.versions import is_users, version_of
 
 _NAMESAKE = ", number "
 _RENAME = "Give each a name of its own, as in @job(name=...) or @tool(name=...)."
@@ -40,7 +41,7 @@ def is_model(code: Any) -> TypeGuard[Model | type[Model]]:
     return isinstance(code, Model) or (inspect.isclass(code) and issubclass(code, Model))
 
 
-def variable_of(model: Model, in_script: bool = True) -> str | None:
+def variable_of(model: Model | NamedAgent, in_script: bool = True) -> str | None:
     """As `module:name`, if the top level of a module holds it."""
     # A module is listed once it has run, so one that defines a name precedes any that imports it.
     modules = [name for name in list(sys.modules) if name != "__main__"] + ["__main__"] * in_script
@@ -142,8 +143,12 @@ class Catalog:
         self._code: dict[str, Any] = dict(parent._code) if parent else {}
         self._own: dict[str, Any] = {}
         """What was added here. It may replace the parent's code, but must not clash with itself."""
+        self.versions: dict[str, str] = dict(parent.versions) if parent else {}
+        """Of the user's modules that its code comes from."""
         for app in apps:
             found = load(app) if isinstance(app, str) else app
+            if isinstance(found, ModuleType):
+                self._note_version(found.__name__)
             for code in offered_by(found) if isinstance(found, ModuleType) else [found]:
                 self.add(code)
 
@@ -152,14 +157,25 @@ class Catalog:
         name = reference(code)
         if _clash(self._own.setdefault(name, code), code):
             raise UsageError(f"Two different jobs or tools are named {name!r}. {_RENAME}")
+        self._note_version(getattr(code, "__module__", None))
         self._code[name] = code
         return name
+
+    def _note_version(self, module: str | None) -> None:
+        found = sys.modules.get(module) if module and is_users(module) else None
+        if module and found and (version := version_of(found)):
+            self.versions = self.versions | {_app_name(module): version}  # Other threads read it.
 
     def share(self, code: Any) -> str:
         """Add what a run uses. A name that is taken gets a number, valid only in this process."""
         name, numbers = reference(code), count(2)
         while _clash(self._own.setdefault(name, code), code):
             name = f"{reference(code)}{_NAMESAKE}{next(numbers)}"
+        if name not in self._code:
+            # An agent of a built-in class has its prompts in the module that made it.
+            made = variable_of(code) if isinstance(code, NamedAgent) else None
+            self._note_version(made and made.partition(":")[0])
+            self._note_version(getattr(code, "__module__", None))
         self._code[name] = code
         return name
 

@@ -16,6 +16,7 @@ from qitos.core.prompts import check_overrides
 from qitos.core.state import StateSchema
 from qitos.core.tool import ToolRegistry
 from qitos.core.usage import Usage
+from qitos.core.watchdog import Watch
 from qitos.engine import events, hooks
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.conversation import Conversation
@@ -166,10 +167,11 @@ class _Run(Generic[StateT]):
     def to_the_end(self) -> EngineResult[StateT]:
         try:
             ending = None
-            while ending is None:
-                if handover := self.handovers.get(len(self.records) + 1):
-                    self._hand_over(handover)
-                ending = self._step() if self._has_steps() else self._end("max_steps", False)
+            with Watch(self.runtime.cancel, last_words=self._with_result):
+                while ending is None:
+                    if handover := self.handovers.get(len(self.records) + 1):
+                        self._hand_over(handover)
+                    ending = self._step() if self._has_steps() else self._end("max_steps", False)
             self.runtime.confirm_failures()  # The run went past these, though no call followed.
             return ending
         except TruncatedReply as error:
@@ -178,8 +180,17 @@ class _Run(Generic[StateT]):
         except BudgetExceeded as error:
             if self.runtime.path:
                 raise  # A part cut short must not be journaled as that part's result.
-            fallback = next((one for one in error.finished if isinstance(one, str)), None)
-            return self._end(f"{error.details['budget']}_budget", False, fallback)
+            return self._out_of_budget(error)
+
+    def _out_of_budget(self, error: BudgetExceeded) -> EngineResult[StateT]:
+        fallback = next((one for one in error.finished if isinstance(one, str)), None)
+        return self._end(f"{error.details['budget']}_budget", False, fallback)
+
+    def _with_result(self, reason: BaseException) -> BaseException:
+        if isinstance(reason, BudgetExceeded) and not self.runtime.path:
+            with activated(self.runtime):
+                reason.result = self._out_of_budget(reason)
+        return reason
 
     def _hand_over(self, to: Handover) -> None:
         old, self.agent, self.critics = self.agent, to.engine.agent, to.engine.critics

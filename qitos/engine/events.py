@@ -204,6 +204,18 @@ class Driving(JournalEvent, kind="driving"):
     process: str
     version: str = ""
     """Of qitos. 0.1 did not record it."""
+    code: dict[str, str] | None = None
+    """The version of each of the user's modules."""
+
+
+class Resumed(JournalEvent, kind="resumed_by_person"):
+    """So a call whose input has changed runs afresh."""
+
+
+class Stood(JournalEvent, kind="call_stood"):
+    """Finished work served for another input, and does so from now on."""
+
+    key: str
 
 
 class Released(JournalEvent, kind="released"): ...

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, ParamSpec, overload
 
 from qitos.core.decision import Failure
 from qitos.core.errors import QitosError
+from qitos.core.tool import checked_timeout
 from qitos.engine.workspace import Workspace
 
 P = ParamSpec("P")
@@ -17,11 +18,14 @@ Lane = Literal["model", "code", "driver"]
 class JobKind(Generic[P]):
     """A function of JSON arguments with a JSON result. Calling it makes a `Job`."""
 
-    def __init__(self, function: Callable[P, Any], name: str | None, lane: Lane) -> None:
+    def __init__(
+        self, function: Callable[P, Any], name: str | None, lane: Lane, timeout: float | None = None
+    ) -> None:
         update_wrapper(self, function)
         self.function = function
         self.name = name
         self.lane = lane
+        self.time_limit = checked_timeout(timeout)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> "Job":
         return Job(self, args, kwargs, self.name or self.function.__name__, self.lane)
@@ -70,12 +74,20 @@ class JobResult:
 def job(function: Callable[P, Any], /) -> JobKind[P]: ...
 @overload
 def job(
-    *, name: str | None = None, lane: Lane = "model"
+    *, name: str | None = None, lane: Lane = "model", timeout: float | None = None
 ) -> Callable[[Callable[P, Any]], JobKind[P]]: ...
 def job(
-    function: Callable[P, Any] | None = None, /, *, name: str | None = None, lane: Lane = "model"
+    function: Callable[P, Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    lane: Lane = "model",
+    timeout: float | None = None,
 ) -> JobKind[P] | Callable[[Callable[P, Any]], JobKind[P]]:
-    """Make a function a kind of job. Inside it, `runtime()` makes journaled calls."""
+    """Make a function a kind of job. Inside it, `runtime()` makes journaled calls.
+
+    After `timeout` seconds it fails. By default that is the run's `job_timeout`.
+    """
     if function is None:
-        return lambda function: JobKind(function, name, lane)
-    return JobKind(function, name, lane)
+        return lambda function: JobKind(function, name, lane, timeout)
+    return JobKind(function, name, lane, timeout)

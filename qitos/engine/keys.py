@@ -32,6 +32,15 @@ def child(path: str, number: int) -> str:
     return f"{path}.{number}" if path else str(number)
 
 
+def parent(path: str) -> str:
+    return path.rpartition(".")[0]
+
+
+def numbers(path: str) -> tuple[int, ...]:
+    """They sort in the order in which the code arrives at each path."""
+    return tuple(map(int, path.split("."))) if path else ()
+
+
 def is_below(path: str, ancestor: str) -> bool:
     return path.startswith(f"{ancestor}.")
 

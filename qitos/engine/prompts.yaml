@@ -54,3 +54,6 @@ truncated: |
 
 cut: |
   [A result may have {{ limit }} characters. For the rest, call the tool again for a smaller part.]
+
+timed_out: |-
+  {{ name }} was stopped at its time limit of {{ seconds }} s. It may have had some or all of its effect.

@@ -17,6 +17,7 @@ from qitos.core.decision import Action, Failure
 from qitos.core.errors import (
     JobFailed,
     JobRefused,
+    JobTimedOut,
     MalformedReply,
     QitosError,
     TooLarge,
@@ -27,13 +28,15 @@ from qitos.core.json_reply import parse_json_object
 from qitos.core.messages import Illustrated, images_in
 from qitos.core.model import Message, Model, ModelRequest, Reply
 from qitos.core.options import RunOptions
+from qitos.core.resources import raise_shortage
 from qitos.core.text import plain_answer
 from qitos.core.tool import ToolRegistry, explain
 from qitos.core.turns import work_for
+from qitos.core.watchdog import Overrun, StartOver, Watch, expendable, was_left_behind
 from qitos.engine import events, keys
 from qitos.engine.active import activated as activated
 from qitos.engine.active import active_runtime as active_runtime
-from qitos.engine.asking import ask_until
+from qitos.engine.asking import PROMPTS, ask_until
 from qitos.engine.checkout import checked_out
 from qitos.engine.fan_out import gather_results
 from qitos.engine.file_cache import FileCache
@@ -83,9 +86,18 @@ class Runtime(Scope):
         self._aside: Runtime | None = None
         self._reusable: dict[str, str] = {}
         """The keys of the reusable jobs so far, by the hash of their input."""
+        self._key = ""
+        """Of the tool call, record or job that this is the runtime of."""
 
     def inner(self, path: str) -> "Runtime":
-        return Runtime(self.session, self.models, self.files, path, self.standing)
+        inner = Runtime(self.session, self.models, self.files, path, self.standing)
+        inner._key = self._key
+        return inner
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same in every attempt at this tool call, record or job, and in nothing else."""
+        return f"{self.session.nonce}-{fingerprint(self._key)}"
 
     @property
     def aside(self) -> "Runtime":
@@ -155,20 +167,44 @@ class Runtime(Scope):
     def call_tool(self, tools: ToolRegistry, action: Action) -> Any:
         """What the tool returned, as JSON data, or a `Failure`."""
 
-        def invoke() -> dict[str, Any]:
+        described: dict[str, Any] = {"name": action.name, "call": str(action)}
+        seconds = tools.time_limit(action.name) or self.options.tool_timeout
+
+        def timed_out() -> dict[str, Any]:
+            return {
+                "failure": PROMPTS.render("timed_out", name=action.name, seconds=f"{seconds:g}")
+            }
+
+        def invoke(inner: Runtime) -> dict[str, Any]:
+            def last_words(reason: BaseException) -> BaseException:
+                if reason is not watch.overrun:
+                    return reason
+                failed = events.Tool(**described, **timed_out(), files=self.files.digest)
+                failed.started, failed.process = started, self.session.process
+                self.session.journal.put(Entry.of(inner._key, failed))
+                return StartOver()
+
+            inner.session, started = self.session.inner(), clock.now()
+            watch = Watch(inner.cancel, seconds, last_words)
             try:
-                value = tools.invoke(action)
+                with watch:
+                    value = tools.invoke(action)
                 images = {"images": value.images} if isinstance(value, Illustrated) else {}
                 return dict(jsonable({"value": value} | images, self.session.journal))
-            except QitosError as error:
+            except Overrun as overrun:
+                if overrun is not watch.overrun:
+                    raise
+                return timed_out()
+            except (Exception, SystemExit) as error:
+                raise_shortage(error)
+                if not isinstance(error, QitosError):
+                    return {"failure": f"{type(error).__name__}: {error}"}
                 if error.ends_run:
                     raise
                 return {"failure": str(error)}
-            except (Exception, SystemExit) as error:
-                return {"failure": f"{type(error).__name__}: {error}"}
 
         try:
-            done = self._nested(events.Tool, {"name": action.name, "call": str(action)}, invoke)
+            done = self._nested(events.Tool, described, invoke)
         except TooLarge as error:
             return Failure(str(error))
         if done.images:
@@ -182,26 +218,32 @@ class Runtime(Scope):
         """
         described = {"name": name, "given": fingerprint(jsonable(given))}
         done = self._nested(
-            events.Record, described, lambda: {"value": jsonable(function(), self.session.journal)}
+            events.Record,
+            described,
+            lambda _: {"value": jsonable(function(), self.session.journal)},
         )
         return jsonable(done.value)  # A copy, so that the caller cannot change the journal.
 
     def _nested(
-        self, event: type[NestedT], described: dict[str, Any], perform: Callable[[], dict[str, Any]]
+        self,
+        event: type[NestedT],
+        described: dict[str, Any],
+        perform: Callable[["Runtime"], dict[str, Any]],
     ) -> NestedT:
         path = self.next_path()
         inner = self.inner(path)
         given = fingerprint([described, self.files.digest])
-        key = self.key_for(path, f"{event.kind} {described['name']}", given)
+        name = f"{event.kind} {described['name']}"
+        inner._key = key = self.key_for(path, name, given, described.get("call"))
         done, _ = self.once(key, lambda: event(**described, **inner.performing(perform)))
         if done.files != self.files.digest:
             self.files = Workspace(self.session.journal, done.files)
         return done
 
-    def performing(self, perform: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def performing(self, perform: Callable[["Runtime"], dict[str, Any]]) -> dict[str, Any]:
         """Run `perform` under this runtime, and add to its data the files that it left."""
         with activated(self):
-            data = perform()
+            data = perform(self)
         size = len(Entry("", "", data).encoded)
         limits.check_size("A result", size, limits.MAX_RESULT_BYTES, "Write it to a file instead.")
         self.confirm_failures()
@@ -226,7 +268,7 @@ class Runtime(Scope):
         labels = {one.key: one.label for one in tickets if one.key not in earlier}
         if labels:
             self.note(events.Submitted(jobs=[{"key": key, "label": labels[key]} for key in labels]))
-        with waiting():
+        with waiting(), self.cancel.off_the_clock():
             return gather_results(self, path, tickets, _Threads(self.session), quorum)
 
     def run(self, job: Job) -> Any:
@@ -263,18 +305,33 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
     if not isinstance(kind, JobKind):
         raise JobRefused(f"{ticket.kind!r} is not a kind of job. Mark it with @qitos.job.")
     files = Workspace(session.journal, ticket.files)
-    inner = Runtime(session, ticket.models, files, keys.path_of(ticket.key), ticket.standing)
-    inner.sharing.given = ticket.earlier
-    started = clock.now()
-    try:
-        data = inner.performing(
-            lambda: {
-                "value": jsonable(kind.function(*ticket.args, **ticket.kwargs), session.journal)
-            }
+    path = keys.path_of(ticket.key)
+    inner = Runtime(session.inner(), ticket.models, files, path, ticket.standing)
+    inner.sharing.given, inner._key = ticket.earlier, ticket.key
+    started, seconds = clock.now(), kind.time_limit or session.options.job_timeout
+
+    def explained(reason: BaseException) -> BaseException:
+        if reason is not watch.overrun:
+            return reason
+        return JobTimedOut(
+            f"{ticket.label} was stopped at its time limit of {seconds:g} s. "
+            "Raise it with @job(timeout=) or --job-timeout."
         )
-    except QitosError:
-        raise
+
+    def perform(_: Runtime) -> dict[str, Any]:
+        with watch:
+            value = kind.function(*ticket.args, **ticket.kwargs)
+        return {"value": jsonable(value, session.journal)}
+
+    watch = Watch(inner.cancel, seconds, explained)
+    try:
+        data = inner.performing(perform)
+    except Overrun as overrun:
+        raise explained(overrun) from None
     except (Exception, SystemExit) as error:
+        raise_shortage(error)
+        if isinstance(error, QitosError):
+            raise
         raise JobFailed(
             f"{ticket.label} raised {type(error).__name__}: {error}",
             traceback=traceback.format_exc(),
@@ -297,7 +354,16 @@ class _Threads:
 
     def _run(self, ticket: Ticket, deliver: Deliver) -> None:
         work_for(self._session.run_id, self._session.bulk)
-        try:
-            deliver(ticket, perform_job(self._session, ticket))
-        except BaseException as error:
-            deliver(ticket, error)
+
+        def if_stuck(reason: BaseException) -> None:
+            if isinstance(reason, StartOver):
+                self._run(ticket, deliver)
+            else:
+                deliver(ticket, reason)
+
+        with expendable(if_stuck):
+            try:
+                deliver(ticket, perform_job(self._session, ticket))
+            except BaseException as error:
+                if not was_left_behind():
+                    deliver(ticket, error)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 from qitos.core import clock
 from qitos.core.errors import QitosError
+from qitos.core.resources import raise_shortage
 from qitos.engine import events, keys
 from qitos.engine.call_hash import CallHasher
 from qitos.engine.journal import Entry, fingerprint, jsonable
@@ -40,7 +41,7 @@ class Scope:
         self.calls += 1
         return keys.child(self.path, self.calls)
 
-    def key_for(self, path: str, name: str, given: str) -> str:
+    def key_for(self, path: str, name: str, given: str, call: str | None = None) -> str:
         """The key for an input whose hash is `given`, or that of the standing work at `path`."""
         key, journal = keys.for_result(path, given), self.session.journal
         done = self.standing.get(path)
@@ -48,13 +49,10 @@ class Scope:
             return key if journal.get(key) else done[1]
         # The run now differs from the stored one, so later standing work no longer applies.
         self.standing = {}
+        key = self.session.past.key_for(journal, path, name, given, call)
         if done:
             message = f"Call {path} was a {done[0]} and is now a {name}, so it runs afresh."
-            self.note(events.Changed(message=message))
-        elif path in self.session.finished_before and not journal.get(key):
-            changed = events.Changed(
-                message=f"The input of call {path} has changed, so it runs afresh."
-            )
+            changed = events.Changed(message=message)
             journal.note(Entry.of(keys.for_event(path, changed.kind, given), changed))
         return key
 
@@ -81,8 +79,9 @@ class Scope:
                 result = perform()
             except _Overtaken as overtaken:
                 entry = overtaken.entry
-            except QitosError as error:
-                if not error.ends_run:
+            except Exception as error:
+                raise_shortage(error)
+                if isinstance(error, QitosError) and not error.ends_run:
                     self.defer_failure(key, error)
                 raise
             else:
@@ -126,7 +125,8 @@ class Scope:
             session.journal.put(Question(key=key, topic=topic, text=text).entry)
             if session.await_answer is None:
                 raise AwaitingPerson()
-            answer = session.await_answer(key)
+            with session.cancel.off_the_clock():
+                answer = session.await_answer(key)
         return cast(Verdict, answer.event)
 
     def emit(self, kind: str, /, **data: Any) -> None:

@@ -1,6 +1,6 @@
 """What one process holds of one run, and how it hands that run's jobs on."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from qitos.engine.budget import RuntimeBudget
 from qitos.engine.catalog import Catalog
 from qitos.engine.jobs import Lane
 from qitos.engine.journal import Entry, Journal
+from qitos.engine.past import Past
 from qitos.engine.review import Topic
 from qitos.engine.routing import Router
 from qitos.engine.sharing import Earlier
@@ -65,8 +66,7 @@ class Session:
     options: RunOptions = field(default_factory=RunOptions)
     inputs: str = ""
     """The digest of the files that the run began with."""
-    finished_before: Container[str] = ()
-    """The paths that had a result when the run was resumed."""
+    past: Past = field(default_factory=Past)
     workers_search: Callable[[], bool | None] = lambda: None
     """Whether the workers have a search provider. None where they go by `host`, or are unknown."""
     publish: Publish | None = None
@@ -75,8 +75,17 @@ class Session:
     """False in a job from an older driver, which would fail on a usage that has them."""
     compact: bool = False
     """Whether entries share messages and are packed. Not in memory, nor for an older driver."""
+    require_room: Callable[[], None] = lambda: None
+    """Raises if a reply could not be kept, so that none is paid for."""
+
+    def inner(self) -> "Session":
+        """For a tool or a job, which can be cancelled alone."""
+        inner = object.__new__(Session)  # `replace` costs several times as much.
+        vars(inner).update(vars(self), cancel=CancelToken(self.cancel))
+        return inner
 
     def check_budget(self) -> None:
         self.cancel.check()
+        self.require_room()
         if self.budget.limits_spending:
             self.budget.check(self.journal.spent())

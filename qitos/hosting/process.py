@@ -8,7 +8,7 @@ import sys
 import threading
 
 from qitos.core.tuning import loading_code, tune_interpreter
-from qitos_workers.child import await_settings
+from qitos_workers.child import await_settings, loaded
 
 
 def main() -> int:
@@ -17,6 +17,7 @@ def main() -> int:
 
     with loading_code():
         from qitos.config.process import ProcessSettings
+        from qitos.core import clock
         from qitos.core.errors import QitosError
         from qitos.core.terminal import log_to_stderr
         from qitos.hosting import PROCESS_COMMAND
@@ -28,6 +29,7 @@ def main() -> int:
 
         warm_up()
 
+    clock.leave_warnings_to_parent()
     given = receive()
     settings = ProcessSettings.model_validate(given)
     if "brief" in given:
@@ -42,10 +44,13 @@ def main() -> int:
         log_to_stderr(f"%(asctime)s {given['name']}: %(message)s")
     try:
         with ClusterNode(settings, settings.local(), given["name"]) as node:
+            loaded.set()
             if "alone" in given:
                 run_alone(node.handler, *given["alone"])
                 return 0
-            worker = node.worker(Quarantine(node.handler, PROCESS_COMMAND, given))
+            worker = node.worker(
+                Quarantine(node.handler, PROCESS_COMMAND, given, node.cluster.pools.bury)
+            )
             graces = iter([settings.grace])
 
             def drain(number: int, _: object) -> None:

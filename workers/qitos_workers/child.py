@@ -1,14 +1,21 @@
-"""Processes that get their settings over a pipe, and die when its other end does."""
+"""Processes that get their settings over a pipe, die when its other end does, and show a pulse."""
 
 import json
 import os
+import select
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from qitos.core.watchdog import has_stuck_thread
+
+_BEAT, _STUCK = b"\x01", b"\x02"
+loaded = threading.Event()
+"""The child sets it to start its pulse. Loading a large library may hold its interpreter."""
 _ahead: dict[Hashable, subprocess.Popen[bytes]] = {}
 
 
@@ -18,9 +25,13 @@ def _origin(command: Sequence[str]) -> Hashable:
 
 
 def _start(command: Sequence[str], files: Sequence[int] = ()) -> subprocess.Popen[bytes]:
-    # A session of its own keeps Ctrl-C from it, and its prints must not mix with our result.
+    # A session of its own keeps Ctrl-C from it.
     return subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=2, start_new_session=True, pass_fds=files
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+        pass_fds=files,
     )
 
 
@@ -50,9 +61,33 @@ def spawn(
 def reap(child: subprocess.Popen[bytes]) -> int:
     child.kill()
     assert child.stdin is not None
+    assert child.stdout is not None
+    child.stdout.close()
     with suppress(BrokenPipeError):
         child.stdin.close()
     return child.wait()
+
+
+class Pulse:
+    """A child beats four times a second, unless it is paused or something holds its interpreter."""
+
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+        assert child.stdout is not None
+        self._pipe = child.stdout.fileno()
+        os.set_blocking(self._pipe, False)
+        self._taken = time.monotonic()
+        self._has_begun = False
+        self.silent_for = 0.0
+        self.has_stuck_thread = False
+
+    def take(self) -> None:
+        """Call it often. Time in which the caller was paused too does not count."""
+        last, self._taken = self._taken, time.monotonic()
+        self.silent_for += min(self._taken - last, 1) if self._has_begun else 0
+        with suppress(BlockingIOError):
+            beats = os.read(self._pipe, 65536)
+            self._has_begun, self.silent_for = True, 0
+            self.has_stuck_thread |= _STUCK in beats
 
 
 def await_settings() -> Callable[[], dict[str, Any]]:
@@ -62,12 +97,18 @@ def await_settings() -> Callable[[], dict[str, Any]]:
     """
     lifeline = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    pulse = os.dup(1)
+    os.set_blocking(pulse, False)
+    os.dup2(2, 1)  # Its prints must not mix with the command's result.
     received: SimpleQueue[dict[str, Any]] = SimpleQueue()
 
     def listen() -> None:
         try:
             received.put(json.loads(lifeline.readline()))
-            os.read(lifeline.fileno(), 1)
+            while not select.select([lifeline], [], [], 0.25)[0]:
+                if loaded.is_set():
+                    with suppress(BlockingIOError):
+                        os.write(pulse, _STUCK if has_stuck_thread() else _BEAT)
         finally:
             os._exit(1)
 

@@ -10,7 +10,8 @@ from qitos.cluster.queues import stock_worker_context
 from qitos.cluster.ticker import Ticker
 from qitos.config.reading import read_settings
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import Cancelled, Halt, QitosError
+from qitos.core.errors import Cancelled, Halt, JobRefused, QitosError
+from qitos.engine.versions import conflicts
 from qitos_workers.executor import Executor
 
 
@@ -27,9 +28,11 @@ def perform(payload: dict[str, Any]) -> None:
 
         watching = Ticker(watch_run)
         try:
-            check_payload(payload)
+            needed = check_payload(payload)["code"]
             settings = read_settings({})
             local = settings.process().changed(host=settings.worker_host()).local()
+            if other := conflicts(needed, local.catalog.versions):  # RQ gives it any job.
+                raise JobRefused(f"Worker {name} has another version of {other[0]} than the run.")
             with closing(Executor(cluster, local, name)) as executor:
                 executor.perform(payload, cancel)
         except QitosError as error:

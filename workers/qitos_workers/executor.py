@@ -1,5 +1,6 @@
 """Runs a job's payload against the journal in Redis."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,16 +13,27 @@ from qitos.cluster.queues import read_payload
 from qitos.cluster.store import store_for
 from qitos.cluster.ticker import Ticker
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import AuthenticationFailed, Cancelled, JobRefused
+from qitos.core.errors import Abandoned, AuthenticationFailed, Cancelled, JobRefused
+from qitos.core.resources import HostError, trouble
 from qitos.engine import events, keys
 from qitos.engine.journal import Entry
+from qitos.engine.past import Past
 from qitos.engine.runtime import perform_job
 from qitos.engine.session import Session
 from qitos.engine.standing import below, standing_in
 
 
 class Executor:
-    def __init__(self, cluster: Cluster, local: LocalSetup, name: str) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        local: LocalSetup,
+        name: str,
+        among_hosts: bool = False,
+        require_room: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._among_hosts = among_hosts
+        self._require_room = require_room
         self._cluster = cluster
         self._local = local
         self._name = name
@@ -38,8 +50,9 @@ class Executor:
         store = store_for(job.store, self._local.store, f"worker {self._name}")
         cache = self._local.host.file_cache
         journal = self._cluster.runs.worker_journal(job, cache, cancel, blank, store)
-        if payload["version"] == 1 and not blank:  # An older worker may have done a part of it.
-            ticket = replace(ticket, standing=below(standing_in(journal.entries()), path))
+        earlier = [] if blank else self._cluster.runs.past_of_job(job.run_id, path)
+        if payload["version"] == 1:  # An older worker may have done a part of it.
+            ticket = replace(ticket, standing=below(standing_in(earlier), path))
         pieces = self._cluster.runs.pieces(job.run_id, job.nonce)
         session = Session(
             job.run_id,
@@ -55,9 +68,11 @@ class Executor:
             review=job.review,
             options=job.options,
             inputs=job.inputs,
+            past=Past.of_job(path, earlier),
             publish=pieces.publish if job.options.stream else None,
             counts_token_kinds=payload["version"] >= 3,
             compact=payload["version"] >= 4,
+            require_room=self._require_room,
         )
         if orphaned or not job.bulk:  # An evaluation does not show each job's start.
             key = keys.for_event(path, events.JobStarted.kind, f"{self._name}-{orphaned}")
@@ -69,6 +84,13 @@ class Executor:
             perform_job(session, ticket)
         except LostRun:
             raise Cancelled("The job's run is gone.") from None
+        except HostError as error:
+            if not (self._among_hosts and trouble()):
+                raise
+            # This process claims nothing until the trouble is over, so the job cannot circle.
+            waits = events.Warned(message=f"{error} The job waits for a worker that can do it.")
+            journal.note(Entry.of(keys.for_event("", waits.kind, self._name), waits))
+            raise Abandoned(str(error)) from None
         except JobRefused as error:
             raise JobRefused(f"Worker {self._name}: {error}") from None
         except AuthenticationFailed as error:

@@ -28,6 +28,7 @@ class Membership:
         lanes: Sequence[str],
         supervisor: Supervisor,
         autoscaler: Autoscaler,
+        lease: float,
     ) -> None:
         self.cluster = cluster
         self.pool = pool
@@ -35,6 +36,7 @@ class Membership:
         self.workers: list[WorkerInfo] = []
         """This host's processes, as they last described themselves."""
         self._name = name
+        self._lease = lease
         self._lanes = lanes
         self._autoscaler = autoscaler
         self._heard = time.monotonic()
@@ -67,6 +69,7 @@ class Membership:
             restarts=supervisor.restarts,
             draining=supervisor.draining,
         )
+        self.cluster.pools.vouch(supervisor.names(), self._lease)
         pool = self.cluster.pools.tend(self.pool, host, joining)
         self.workers = self.cluster.pools.workers_named(supervisor.names())
         self._heard = time.monotonic()

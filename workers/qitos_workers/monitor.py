@@ -27,7 +27,9 @@ _QUEUE_GAUGES = {
 
 
 class Monitor:
-    def __init__(self, member: Membership) -> None:
+    def __init__(self, member: Membership, unable: str | None = None) -> None:
+        """`unable` is why this host can do none of its jobs, if that is known from the start."""
+        self._unable = unable
         self._member = member
 
     def health(self) -> tuple[bool, str]:
@@ -36,8 +38,15 @@ class Monitor:
             return False, "no connection to Redis"
         if supervisor.draining:
             return True, "draining"
-        if supervisor.wanted and not member.workers:
+        if not supervisor.wanted:
+            return True, "ok"
+        troubles = [one.about.get("trouble") for one in member.workers if not one.about["draining"]]
+        if not troubles:
             return False, "no process is serving"
+        if supervisor.is_crashing:
+            return False, "its processes keep dying"
+        if reason := self._unable or (all(troubles) and troubles[0]):
+            return False, reason
         return True, "ok"
 
     def collect(self) -> Iterator[Metric]:

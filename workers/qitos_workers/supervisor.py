@@ -10,11 +10,14 @@ from typing import Any
 
 from qitos.cluster import Cluster
 from qitos.cluster.queues import process_name
-from qitos_workers.child import reap, spawn
+from qitos_workers.child import Pulse, reap, spawn
 
 log = logging.getLogger("qitos")
 _STEADY_AFTER = 10
 _LONGEST_BACK_OFF = 8
+_REPLACE_SILENT_AFTER = 10
+_KILL_SILENT_AFTER = 30
+"""It may yet wake and store the replies that it holds."""
 RETIRE = signal.SIGUSR1
 """Tells a process to take no more jobs, and to finish those it has however long they take."""
 
@@ -25,6 +28,13 @@ class _Child:
     process: subprocess.Popen[bytes]
     born: float = field(default_factory=time.monotonic)
     leaving: bool = False
+
+    def __post_init__(self) -> None:
+        self.pulse = Pulse(self.process)
+
+    def retire(self) -> None:
+        self.leaving = True
+        self.process.send_signal(RETIRE)
 
 
 class Supervisor:
@@ -45,6 +55,12 @@ class Supervisor:
     def done(self) -> bool:
         return self.draining and not self._children
 
+    @property
+    def is_crashing(self) -> bool:
+        """Whether processes keep dying young, and none has lasted since."""
+        ages = [time.monotonic() - child.born for child in list(self._children)]
+        return self._early_deaths >= 3 and max(ages, default=0) < _STEADY_AFTER
+
     def names(self) -> list[str]:
         return [child.name for child in list(self._children)]
 
@@ -61,16 +77,30 @@ class Supervisor:
                 self._not_before = time.monotonic() + wait
                 self.restarts += 1
                 log.warning("Process %s ended with status %s. Starting another.", child.name, code)
+        for child in self._children:
+            self._examine(child)
         wanted = 0 if self.draining else self.wanted
         serving = [child for child in self._children if not child.leaving]
         for child in serving[wanted:]:
-            child.leaving = True
-            child.process.send_signal(RETIRE)
+            child.retire()
         for _ in range(wanted - len(serving) if time.monotonic() >= self._not_before else 0):
             name = process_name()
             self._children.append(
                 _Child(name, spawn(self._command, self._settings | {"name": name}))
             )
+
+    def _examine(self, child: _Child) -> None:
+        """Replace a process that hangs. It finishes what other jobs it can, and then exits."""
+        pulse = child.pulse
+        pulse.take()
+        silent = pulse.silent_for > _REPLACE_SILENT_AFTER
+        if not child.leaving and (silent or pulse.has_stuck_thread):
+            why = "does not respond" if silent else "holds code that will not stop"
+            log.warning("Process %s %s. Starting another.", child.name, why)
+            self.restarts += 1
+            child.retire()
+        if pulse.silent_for > _KILL_SILENT_AFTER:
+            child.process.kill()
 
     def drain(self) -> None:
         """The first call lets the processes finish their jobs; a second has them handed back."""

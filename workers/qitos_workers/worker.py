@@ -12,16 +12,22 @@ from qitos.cluster import Cluster
 from qitos.cluster.gate import traffic
 from qitos.cluster.jobs import Claim, Outcome, is_bulk
 from qitos.cluster.queues import RqWorker
-from qitos.cluster.ticker import Ticker, lease_from_now
+from qitos.cluster.ticker import UNSUPERVISED_LEASE, Ticker, trusted_until
+from qitos.core import formats
 from qitos.core.cancel import CancelToken
 from qitos.core.cores import Load
 from qitos.core.errors import Abandoned, Cancelled, ClusterError, Halt, JobFailed, QitosError
 from qitos.core.turns import work_for
+from qitos.core.watchdog import expendable, was_left_behind
 from qitos_workers.pacing import SandboxPace
 
 log = logging.getLogger("qitos")
 Handler = Callable[[Claim, CancelToken], None]
 """Does a job. It fails it with a `QitosError`, and hands it back with `Abandoned`."""
+
+
+def as_failure(error: BaseException) -> QitosError:
+    return error if isinstance(error, QitosError) else JobFailed(repr(error))
 
 
 class Worker(RqWorker):
@@ -34,14 +40,20 @@ class Worker(RqWorker):
         slots: int,
         about: dict[str, Any],
         code_pace: SandboxPace | None = None,
+        lease: float = UNSUPERVISED_LEASE,
+        trouble: Callable[[], str | None] = lambda: None,
     ) -> None:
+        """It takes no job while `trouble` gives a reason why it could not do one."""
         super().__init__(cluster.address, cluster.jobs.queues(lanes), name)
         self._jobs = cluster.jobs
         self._pools = cluster.pools
         self._bells = {queue: cluster.jobs.bell(queue) for queue in self.queue_names()}
         self._handler = handler
         self._slots = slots
-        self._about = about | {"slots": slots}
+        self._about: dict[str, Any] = about | {"slots": slots, "format": formats.JOB.version}
+        self._lease = lease
+        self._find_trouble = trouble
+        self._trouble = trouble()
         self._held: dict[Claim, CancelToken] = {}
         self._held_in_bulk = 0
         self._waiting: SimpleQueue[tuple[Claim, CancelToken] | None] = SimpleQueue()
@@ -92,7 +104,8 @@ class Worker(RqWorker):
 
     def _room(self, bulk: bool) -> int:
         """An evaluation's jobs take only free slots. Others do not wait for them to end."""
-        return self._slots - len(self._held) + (0 if bulk else self._held_in_bulk)
+        free = self._slots - len(self._held) + (0 if bulk else self._held_in_bulk)
+        return 0 if self._trouble else free
 
     def _serve(self, queue: str) -> None:
         bulk, pace, has_jobs = is_bulk(queue), self._paces.get(queue), True
@@ -107,8 +120,8 @@ class Worker(RqWorker):
                 with self._claiming:
                     with self._changed:
                         most = min(most, self._room(bulk)) if self._stop_by is None else 0
-                    lease = lease_from_now()
-                    claims = self._jobs.claim(self.name, queue, most) if most > 0 else []
+                    lease, own = trusted_until(self._lease), (self._lease, self._about.get("code"))
+                    claims = self._jobs.claim(self.name, queue, most, *own) if most > 0 else []
                     for claim in claims:
                         self._begin(claim, lease)
                 has_jobs = len(claims) >= most
@@ -134,45 +147,65 @@ class Worker(RqWorker):
         threading.Thread(target=self._perform_each, name="qitos-job", daemon=True).start()
 
     def _perform_each(self) -> None:
-        while job := self._waiting.get():
-            self._perform(*job)
+        while (job := self._waiting.get()) and self._perform(*job):
+            pass
 
-    def _perform(self, claim: Claim, cancel: CancelToken) -> None:
-        bulk = is_bulk(claim.queue)
-        work_for(claim.run_id, bulk)
-        outcome: Outcome = "failed"
-        try:
-            self._handler(claim, cancel)
-            outcome = "finished"
-            self._jobs.settle(self.name, claim, outcome)
-        except Halt as halt:
-            outcome = "returned" if isinstance(halt, Abandoned) else "dropped"
-            self._jobs.settle(self.name, claim, outcome)
-        except BaseException as error:
-            expected = isinstance(error, QitosError)
+    def _perform(self, claim: Claim, cancel: CancelToken) -> bool:
+        """False if this thread was left behind meanwhile."""
+        work_for(claim.run_id, is_bulk(claim.queue))
+
+        def if_stuck(reason: BaseException) -> None:
             about = {"job": claim.job_id, "run": claim.run_id}
-            log.warning(
-                "Job %s failed: %s", claim.job_id, error, exc_info=not expected, extra=about
-            )
-            failure = error if isinstance(error, QitosError) else JobFailed(repr(error))
+            log.warning("Job %s will not stop, so its thread is left.", claim.job_id, extra=about)
+            with self._changed:
+                self._threads -= 1
+            cancel.cancel(Abandoned("The job has gone on without this thread."))
+            self._settle(claim, reason)
+
+        with expendable(if_stuck):
+            try:
+                self._handler(claim, cancel)
+            except BaseException as error:
+                if was_left_behind():
+                    return False
+                self._settle(claim, error)
+            else:
+                self._settle(claim, None)
+        return True
+
+    def _settle(self, claim: Claim, error: BaseException | None) -> None:
+        outcome: Outcome = "finished"
+        failure = None
+        if isinstance(error, Halt):
+            outcome = "returned" if isinstance(error, Abandoned) else "dropped"
+        elif error:
+            outcome, failure = "failed", as_failure(error)
+            about = {"job": claim.job_id, "run": claim.run_id}
+            trace = None if failure is error else error
+            log.warning("Job %s failed: %s", claim.job_id, error, exc_info=trace, extra=about)
+        try:
             self._jobs.settle(self.name, claim, outcome, failure)
         finally:
             with self._changed:
                 del self._held[claim]
-                self._held_in_bulk -= bulk
+                self._held_in_bulk -= is_bulk(claim.queue)
                 self._outcomes[outcome] += 1
                 self._changed.notify_all()
 
     def _announce(self) -> None:
         with self._changed:
-            state = {"busy": len(self._held), "jobs": dict(self._outcomes)}
+            state = {
+                "busy": len(self._held),
+                "jobs": dict(self._outcomes),
+                "trouble": self._trouble,
+            }
         own = {"draining": self._stop_by is not None, "traffic": traffic(), "load": self._load()}
         self._pools.announce(self, self._about | state | own)
 
     def _tick(self) -> None:
-        lease = lease_from_now()
+        lease = trusted_until(self._lease)
         held = dict(self._held)
-        for state, cancel in zip(self._jobs.renew(held), held.values(), strict=True):
+        for state, cancel in zip(self._jobs.renew(held, self._lease), held.values(), strict=True):
             if state == "lost":
                 cancel.cancel(Abandoned("The job has gone to another worker."))
             elif state == "unwanted":
@@ -180,4 +213,9 @@ class Worker(RqWorker):
             else:
                 cancel.leased_until = lease
         self._jobs.sweep()
+        if (trouble := self._find_trouble()) != self._trouble:
+            log.warning("%s", f"Taking no work: {trouble}" if trouble else "Taking work again.")
+            with self._changed:
+                self._trouble = trouble
+                self._changed.notify_all()
         self._announce()

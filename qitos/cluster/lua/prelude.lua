@@ -5,7 +5,7 @@ local call = redis.call
 local P = ARGV[1]
 local ops = {}
 
-local LEASE = 10000 -- ms that a silent process keeps its jobs and runs
+local LEASE = 10000 -- ms that a silent process stays listed. Jobs and runs have their holder's own.
 local KEEP = 7 * 86400000 -- ms that an unfinished run outlives its last driver
 
 local clock
@@ -24,7 +24,7 @@ local function run_key(run) return P .. ':run:' .. run end
 local function is_live(status) return status == 'queued' or status == 'running' end
 
 -- Whether an expired lease can be believed. Live processes call this twice a second, so a longer
--- gap means that Redis was down. Nobody could renew then, so all get one more lease period.
+-- gap means that Redis was down. Nobody could renew then, so all get some time to.
 local function leases_count()
   local key = P .. ':pulse'
   local pulse = call('HMGET', key, 'last', 'calm')
@@ -33,6 +33,18 @@ local function leases_count()
   call('HSET', key, 'last', int(now()), 'calm', int(calm))
   call('PEXPIRE', key, KEEP)
   return now() >= calm
+end
+
+-- Whether a lease that ends at `expiry` is lost. A process may only be busy, so it has longer while
+-- its supervisor vouches for it. One named PARENT/N goes by its parent.
+local function has_lapsed(expiry, process)
+  if expiry > now() then return false end
+  local more = call('GET', P .. ':vouched:' .. string.match(process or '', '^[^/]*'))
+  return expiry + (tonumber(more) or 0) <= now()
+end
+
+function ops.vouch(process, lease)
+  call('SET', P .. ':vouched:' .. process, lease, 'PX', lease)
 end
 
 -- Stores an entry unless its key is taken, and sends it to `driver`, if given.

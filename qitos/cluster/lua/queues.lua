@@ -4,18 +4,20 @@ local FINISHED_TTL = 500 -- seconds
 local FAILED_TTL = 86400
 
 local function job_key(id) return RQ .. ':job:' .. id end
-local function registry(kind, queue) return RQ .. ':' .. kind .. ':' .. queue end
-local function bell(queue) return P .. ':bell:' .. queue end
+local function registry(kind, queue) return RQ .. ':' .. kind .. ':' .. base_of(queue) end
+local function bell(queue) return P .. ':bell:' .. base_of(queue) end
 
 -- Idle workers block on the bell, since a blocking pop of the queue itself could lose a job.
 local function push(command, queue, id, party)
   line_up(command, queue, id, party)
+  note_use(queue)
   if call('RPUSH', bell(queue), 1) > 64 then call('LPOP', bell(queue)) end
   call('EXPIRE', bell(queue), 60)
 end
 
-local function hold(id, queue, owner)
-  call('ZADD', LEASES, int(now() + LEASE), id)
+local function hold(id, queue, owner, lease)
+  note_use(queue)
+  call('ZADD', LEASES, int(now() + lease), id)
   -- RQ's own sweep, which `rq info` triggers, would fail the job. A later expiry lets ours go first.
   call('ZADD', registry('wip', queue), int(now() / 1000 + 120), id .. ':' .. owner)
 end
@@ -44,16 +46,17 @@ local function drop_queued_jobs(run)
 end
 
 -- Answers 1, and does nothing, if the journal has the job's result by now.
-function ops.enqueue(run, id, key, queue, data, description, stamp, force, blank, party)
+function ops.enqueue(run, id, key, queue, data, description, stamp, force, blank, party, code)
   local meta = run_key(run)
   if not is_live(call('HGET', meta, 'status')) then return 0 end
   if call('HEXISTS', meta .. ':entries', key) == 1 then return 1 end
-  local status = call('HGET', job_key(id), 'status')
-  if status == 'started' or (status == 'queued' and force == '0') then return 0 end
+  local status, origin, old_code = unpack(call('HMGET', job_key(id), 'status', 'origin', 'qitos_code'))
+  if status == 'started' or (status == 'queued' and force == '0' and old_code == code) then return 0 end
+  if status == 'queued' then extract(origin, id) end
   call('HSET', job_key(id), 'data', data, 'status', 'queued', 'origin', queue, 'timeout', -1,
     'description', description, 'created_at', stamp, 'enqueued_at', stamp,
     'result_ttl', FINISHED_TTL, 'failure_ttl', FAILED_TTL, 'qitos_run', run, 'qitos_key', key,
-    'qitos_blank', blank)
+    'qitos_blank', blank, 'qitos_code', code)
   call('PEXPIRE', job_key(id), KEEP)
   -- No driver watches the job of a detached run, so RQ's sweep too must put it back.
   if key == '' then call('HSET', job_key(id), 'retries_left', 1000) end
@@ -68,34 +71,50 @@ function ops.enqueue(run, id, key, queue, data, description, stamp, force, blank
   return 0
 end
 
-function ops.claim(worker, owner, wanted, stamp, queue)
+local function start(id, queue, worker, owner, stamp, lease, code)
+  local key = job_key(id)
+  local job = call('HMGET', key, 'status', 'data', 'qitos_run', 'qitos_key', 'qitos_orphaned',
+    'started_at', 'qitos_blank', 'qitos_code')
+  if job[1] ~= 'queued' then return nil end
+  if job[8] and not fits(job[8], code) then
+    call('HSET', key, 'origin', base_of(queue) .. '@' .. job[8])
+    push('RPUSH', base_of(queue) .. '@' .. job[8], id, job[3])
+    return nil
+  end
+  if job[4] == '' then -- Once we have driven a run, an older qitos could not take it over.
+    local format = string.match(code, '^%d+')
+    queue = base_of(queue) .. '@' .. format
+    call('HSET', key, 'origin', queue, 'qitos_code', format)
+  end
+  call('HSET', key, 'status', 'started', 'worker_name', worker, 'started_at', stamp, 'qitos_owner', owner)
+  hold(id, queue, owner, lease)
+  -- If it was started before, that worker may still be writing.
+  local blank = not job[6] and job[7] == '1'
+  return { id, job[2] or '', job[3] or '', job[4] or '', job[5] or '0', blank and 1 or 0 }
+end
+
+function ops.claim(worker, owner, wanted, stamp, queue, lease, code)
   local claimed = {}
   if call('EXISTS', RQ .. ':suspended') == 1 then return claimed end
-  while #claimed < tonumber(wanted) do
-    local id = next_job(queue)
-    if not id then
-      call('DEL', bell(queue))
-      break
-    end
-    local job = call('HMGET', job_key(id), 'status', 'data', 'qitos_run', 'qitos_key', 'qitos_orphaned',
-      'started_at', 'qitos_blank')
-    if job[1] == 'queued' then
-      call('HSET', job_key(id), 'status', 'started', 'worker_name', worker, 'started_at', stamp,
-        'qitos_owner', owner)
-      hold(id, queue, owner)
-      -- If it was started before, that worker may still be writing.
-      local blank = not job[6] and job[7] == '1'
-      claimed[#claimed + 1] = { id, job[2] or '', job[3] or '', job[4] or '', job[5] or '0', blank and 1 or 0 }
+  for _, from in ipairs(with_those_aside(queue)) do
+    local open = from == queue or fits(string.sub(from, #queue + 2), code)
+    while open and #claimed < tonumber(wanted) do
+      local id = next_job(from)
+      if not id then
+        if from == queue then call('DEL', bell(queue)) end -- Others find what is aside within a second.
+        break
+      end
+      claimed[#claimed + 1] = start(id, from, worker, owner, stamp, lease, code)
     end
   end
   return claimed
 end
 
 -- Answers 'held', 'lost' (another worker has it) or 'unwanted' (its run has ended).
-function ops.renew_job(id, owner)
+function ops.renew_job(id, owner, lease)
   local job = call('HMGET', job_key(id), 'qitos_owner', 'status', 'origin', 'qitos_run', 'qitos_key')
   if job[1] ~= owner or job[2] ~= 'started' then return 'lost' end
-  hold(id, job[3], owner)
+  hold(id, job[3], owner, lease)
   local part_of_run = job[4] and job[5] ~= ''
   if part_of_run and not is_live(call('HGET', run_key(job[4]), 'status')) then return 'unwanted' end
   return 'held'
@@ -154,7 +173,11 @@ end
 function ops.sweep()
   sweep_files()
   if not leases_count() then return end
-  for _, id in ipairs(call('ZRANGEBYSCORE', LEASES, 0, int(now()))) do orphan(id) end
+  local expired = call('ZRANGEBYSCORE', LEASES, 0, int(now()), 'WITHSCORES')
+  for at = 1, #expired, 2 do
+    local id = expired[at]
+    if has_lapsed(tonumber(expired[at + 1]), call('HGET', job_key(id), 'worker_name')) then orphan(id) end
+  end
 end
 
 -- A supervisor saw this process die, so free its jobs and runs before their leases expire.
@@ -166,10 +189,12 @@ function ops.bury(worker)
   end
 end
 
-function ops.is_under_way(id)
-  local job = call('HMGET', job_key(id), 'status', 'origin')
-  if job[1] == 'queued' then return locate(job[2], id) and 1 or 0 end
-  return job[1] == 'started' and 1 or 0
+-- One that waits for other code than its driver now wants is not.
+function ops.is_under_way(id, code)
+  local job = call('HMGET', job_key(id), 'status', 'origin', 'qitos_code')
+  if job[1] ~= 'queued' then return job[1] == 'started' and 1 or 0 end
+  note_use(job[2])
+  return job[3] == code and locate(job[2], id) and 1 or 0
 end
 
 function ops.beat(worker, count, ...)
@@ -209,11 +234,16 @@ local function oldest_stamp(queue)
   return oldest
 end
 
--- The time, the depth, since when jobs wait, how many run and how many have failed.
+-- The time, the depth, since when jobs wait, how many run or have failed, and what is set aside.
 function ops.describe_queue(queue)
-  local second = int(now() / 1000)
-  return { int(now()), call('LLEN', queue_key(queue)), oldest_stamp(queue),
-    call('ZCARD', registry('wip', queue)), call('ZCOUNT', registry('failed', queue), second, '+inf') }
+  local second, oldest, aside = int(now() / 1000), false, {}
+  for _, one in ipairs(with_those_aside(queue)) do
+    local stamp = oldest_stamp(one)
+    if stamp and (not oldest or stamp < oldest) then oldest = stamp end
+    if one ~= queue then aside[#aside + 1] = { one, call('LLEN', queue_key(one)) } end
+  end
+  return { int(now()), ops.depth(queue), oldest,
+    call('ZCARD', registry('wip', queue)), call('ZCOUNT', registry('failed', queue), second, '+inf'), aside }
 end
 
 function ops.latest_failures(queue, most)

@@ -20,7 +20,7 @@ function ops.create(run, nonce, record, listed)
 end
 
 -- `fence` is new for each hold on a run, and every write of a driver must show it.
-function ops.acquire(run, nonce, record, listed, driver, fence, revive)
+function ops.acquire(run, nonce, record, listed, driver, fence, revive, lease)
   local meta = run_key(run)
   local created = ops.create(run, nonce, record, listed) == 1
   local held = call('HMGET', meta, 'nonce', 'status', 'driver', 'fence', 'lease')
@@ -29,19 +29,22 @@ function ops.acquire(run, nonce, record, listed, driver, fence, revive)
   local holder = held[4] ~= fence and held[3]
   -- A driver named PARENT/N dies with its parent.
   if holder and call('EXISTS', P .. ':dead:' .. holder, P .. ':dead:' .. string.match(holder, '^[^/]*')) == 0 then
-    if not leases_count() or tonumber(held[5]) > now() then return { 'held', holder } end
+    if not leases_count() or not has_lapsed(tonumber(held[5]), holder) then return { 'held', holder } end
   end
   call('HSET', meta, 'record', record, 'status', 'running', 'driver', driver, 'fence', fence,
-    'lease', int(now() + LEASE))
-  if not created then keep_for(run, KEEP) end
+    'lease', int(now() + lease))
+  if not created then
+    call('HDEL', meta, 'error')
+    keep_for(run, KEEP)
+  end
   return { created and 'created' or 'acquired' }
 end
 
-function ops.renew_run(run, fence)
+function ops.renew_run(run, fence, lease)
   local meta = run_key(run)
   local held = call('HMGET', meta, 'fence', 'status')
   if held[1] ~= fence then return 'lost' end
-  call('HSET', meta, 'lease', int(now() + LEASE))
+  call('HSET', meta, 'lease', int(now() + lease))
   if call('PTTL', meta) < KEEP - 86400000 then keep_for(run, KEEP) end
   return held[2]
 end
@@ -60,6 +63,20 @@ function ops.append(run, nonce, fence, key, entry, questions, ...)
     call(added[at] == 'cost' and 'HINCRBYFLOAT' or 'HINCRBY', meta, added[at], added[at + 1])
   end
   return 1
+end
+
+-- What a job needs to know of earlier attempts: its own entries, and a person's resumes and changes.
+function ops.past_of_job(run, path)
+  local found = {}
+  for _, event in ipairs(call('XRANGE', run_key(run) .. ':events', '-', '+')) do
+    local key = event[2][2]
+    local start = string.sub(key, 1, #path + 1)
+    if start == path .. '.' or start == path .. '#' or string.find(key, '#changed-', 1, true)
+      or string.find(key, '#resumed_by_person-', 1, true) then
+      found[#found + 1] = call('HGET', run_key(run) .. ':entries', key) or nil
+    end
+  end
+  return found
 end
 
 function ops.publish(stream, piece, most, seconds)
@@ -106,13 +123,25 @@ end
 
 -- True also for a cancelled run, until its driver has written its last entry.
 function ops.is_driven(run)
-  return tonumber(call('HGET', run_key(run), 'lease') or 0) > now() and 1 or 0
+  local held = call('HMGET', run_key(run), 'lease', 'driver')
+  if not held[1] or call('EXISTS', P .. ':dead:' .. held[2]) == 1 then return 0 end
+  return has_lapsed(tonumber(held[1]), held[2]) and 0 or 1
+end
+
+-- For a run whose driver's job has failed. Its record may be beyond the caller, so the error is apart.
+function ops.fail(run, error)
+  local meta = run_key(run)
+  if not is_live(call('HGET', meta, 'status')) or ops.is_driven(run) == 1 then return 0 end
+  call('HDEL', meta, 'driver', 'fence', 'lease')
+  call('HSET', meta, 'status', 'failed', 'error', error)
+  drop_queued_jobs(run)
+  return 1
 end
 
 function ops.reopen(run, nonce, record)
   local meta = run_key(run)
   if call('HGET', meta, 'nonce') ~= nonce or ops.is_driven(run) == 1 then return 0 end
-  call('HDEL', meta, 'driver', 'fence', 'lease')
+  call('HDEL', meta, 'driver', 'fence', 'lease', 'error')
   call('HSET', meta, 'record', record, 'status', 'queued')
   keep_for(run, KEEP)
   return 1
@@ -120,8 +149,8 @@ end
 
 -- The rest are the names of the totals to read.
 function ops.read_run(run, ...)
-  local held = call('HMGET', run_key(run), 'record', 'status', 'lease', ...)
-  if held[2] == 'running' and tonumber(held[3]) < now() then held[2] = 'queued' end
+  local held = call('HMGET', run_key(run), 'record', 'status', 'error', ...)
+  if held[2] == 'running' and ops.is_driven(run) == 0 then held[2] = 'queued' end
   if is_live(held[2]) and tonumber(call('HGET', run_key(run), 'questions') or 0) > 0 then
     held[2] = 'waiting'
   end

@@ -1,0 +1,269 @@
+"""Ends code that does not heed its cancel token or its time limit.
+
+Code stays on its own thread, since it may hold what works only there, such as an SQLite
+connection. So it is first interrupted there. Python cannot kill a thread, so one that still does
+not return is left behind, and its owner goes on without it.
+"""
+
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from queue import SimpleQueue
+from types import FrameType
+from typing import TypeVar
+
+from qitos.core.cancel import CancelToken
+from qitos.core.errors import Abandoned, Halt
+
+T = TypeVar("T")
+IfStuck = Callable[[BaseException], object]
+
+_TICK = 0.1
+_INTERRUPT_AFTER = 1.0
+_LEAVE_AFTER = 2.0
+_LOST_AFTER = 10.0
+_OWN_CODE_PACE = 0.1
+"""Our own code gets ten times as long. It is likely to be storing a paid reply, or replaying."""
+
+_watched: set["_Thread"] = set()
+_starting = threading.Lock()
+_patrol: threading.Thread | None = None
+
+
+class Overrun(Halt):
+    """A time limit has passed. Whoever set it makes a failure of it."""
+
+
+class StartOver(Abandoned):
+    """A tool's thread was left behind. Its failure is journaled, so a replay gets past it."""
+
+
+class _Interrupted(Halt):
+    """Only a class can be raised in another thread. The `Watch` replaces it with the reason."""
+
+
+class _Thread:
+    def __init__(self) -> None:
+        self.id = threading.get_ident()
+        self.is_main = threading.current_thread() is threading.main_thread()
+        self.watches: list[Watch] = []
+        self.if_stuck: IfStuck | None = None
+        self.left_behind = False
+        self.ignored_for = 0.0
+        self.interrupted = False
+        self.lock = threading.Lock()
+
+    def inspect(self, seconds: float, frames: Callable[[], dict[int, FrameType]]) -> None:
+        watches = list(self.watches)
+        for watch in watches:
+            watch.spend(seconds)
+        reason = next((one.cancel.reason for one in watches if one.cancel.reason), None)
+        if reason is None:
+            self.ignored_for = 0
+            return
+        before = self.ignored_for
+        self.ignored_for += seconds * (_OWN_CODE_PACE if _is_ours(frames().get(self.id)) else 1)
+        with self.lock:
+            if self.watches != watches or self.ignored_for < _INTERRUPT_AFTER:
+                return
+            if self.ignored_for >= _LEAVE_AFTER and self.if_stuck and not self.left_behind:
+                self.left_behind = True
+                given = (watches, reason, self.if_stuck)
+                threading.Thread(target=_leave_behind, args=given, daemon=True).start()
+            if int(before * 3) != int(self.ignored_for * 3):  # Again, in case it was caught.
+                self.interrupt(True)
+
+    def interrupt(self, wanted: bool) -> None:
+        """With False, take back one that has not arrived."""
+        self.interrupted = wanted
+        if self.is_main and signal.getsignal(signal.SIGURG) is _on_signal:
+            signal.pthread_kill(self.id, signal.SIGURG)  # It also ends a wait in a system call.
+        else:
+            import ctypes
+
+            error = ctypes.py_object(_Interrupted) if wanted else None
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.id), error)
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.thread = _Thread()
+
+
+_local = _Local()
+
+
+def _on_signal(number: int, frame: FrameType | None) -> None:
+    if _local.thread.interrupted and not (frame and frame.f_globals is globals()):
+        _local.thread.interrupted = False
+        raise _Interrupted()
+
+
+def _is_ours(frame: FrameType | None) -> bool:
+    """Whether qitos's own code is running, or the standard library on its behalf."""
+    while frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in sys.stdlib_module_names:
+            return package in ("qitos", "qitos_workers", "qitos_orchestrator")
+        frame = frame.f_back
+    return True
+
+
+def _leave_behind(watches: list["Watch"], reason: BaseException, if_stuck: IfStuck) -> None:
+    try:
+        for watch in reversed(watches):
+            reason = watch.last_words(reason)
+    except BaseException as error:
+        reason = error
+    if_stuck(reason)
+
+
+def _unchanged(reason: BaseException) -> BaseException:
+    return reason
+
+
+class Watch:
+    """Ends its block with the reason of `cancel`, soon after that is cancelled."""
+
+    def __init__(
+        self,
+        cancel: CancelToken,
+        seconds: float = math.inf,
+        last_words: Callable[[BaseException], BaseException] = _unchanged,
+    ) -> None:
+        """After `seconds`, it cancels with `overrun`. Time off the token's clock does not count.
+
+        If the thread is left behind, `last_words` makes the reason into what its owner is told.
+        """
+        self.cancel = cancel
+        self.last_words = last_words
+        self.overrun: Overrun | None = None
+        self._left = seconds
+
+    def spend(self, seconds: float) -> None:
+        if not self.cancel.is_waiting and not self.cancel.overdue:
+            self._left -= seconds
+        if self._left < -_TICK and not self.overrun:  # The first tick may have begun before it.
+            self.overrun = Overrun()
+            self.cancel.cancel(self.overrun)
+
+    def __enter__(self) -> "Watch":
+        self._thread = thread = _local.thread
+        if not thread.watches:
+            if thread.is_main and signal.getsignal(signal.SIGURG) is signal.SIG_DFL:
+                signal.signal(signal.SIGURG, _on_signal)
+            if _patrol is None:
+                _start_patrol()
+            _watched.add(thread)
+        thread.watches.append(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        thread = self._thread
+        with thread.lock:
+            if thread.interrupted:
+                thread.interrupt(False)
+            del thread.watches[thread.watches.index(self) :]
+        self.last_words = _unchanged  # It may refer back, and would keep prompts in memory.
+        if not thread.watches:
+            _watched.discard(thread)
+            thread.ignored_for = 0
+        if thread.left_behind:
+            raise Abandoned("Its work has gone on without this thread.")
+        if isinstance(error, _Interrupted) and self.cancel.reason:
+            raise self.cancel.reason from None
+
+
+def _start_patrol() -> None:
+    global _patrol
+    with _starting:
+        if _patrol is None:
+            _patrol = threading.Thread(target=_keep_watch, name="qitos-watchdog", daemon=True)
+            _patrol.start()
+
+
+def _keep_watch() -> None:
+    frames: dict[int, FrameType] = {}
+
+    def current_frames() -> dict[int, FrameType]:
+        if not frames:
+            frames.update(sys._current_frames())
+        return frames
+
+    while True:
+        began = time.monotonic()
+        time.sleep(_TICK)
+        seconds = min(time.monotonic() - began, 5 * _TICK)  # A paused process has used no time.
+        for thread in list(_watched):
+            thread.inspect(seconds, current_frames)
+        frames.clear()
+
+
+@contextmanager
+def expendable(if_stuck: IfStuck | None) -> Iterator[None]:
+    """Let this thread be left behind. Then `if_stuck` gets the reason, on another thread."""
+    thread = _local.thread
+    outer, thread.if_stuck = thread.if_stuck, if_stuck
+    try:
+        yield
+    finally:
+        thread.if_stuck, thread.left_behind = outer, False
+
+
+def on_spare_thread(work: Callable[[], T]) -> T:
+    """What `work` returns or raises, or else the reason for which it was left behind."""
+    outcomes: SimpleQueue[tuple[T] | BaseException] = SimpleQueue()
+
+    def attempt() -> None:
+        with expendable(outcomes.put):
+            try:
+                outcomes.put((work(),))
+            except BaseException as error:
+                if not was_left_behind():
+                    outcomes.put(error)
+
+    threading.Thread(target=copy_context().run, args=(attempt,), daemon=True).start()
+    if isinstance(outcome := outcomes.get(), BaseException):
+        raise outcome
+    return outcome[0]
+
+
+def was_left_behind() -> bool:
+    return _local.thread.left_behind
+
+
+def has_stuck_thread() -> bool:
+    """Many that are left behind do return soon, as from a slow request. These have not."""
+    return any(one.left_behind and one.ignored_for > _LOST_AFTER for one in list(_watched))
+
+
+@contextmanager
+def breathing() -> Iterator[None]:
+    """Let other threads run while the main one is in a regular expression or a huge number.
+
+    These hold the interpreter's lock but look for signals, and any handler lets go of that lock.
+    """
+    if _local.thread.is_main:
+        signal.signal(signal.SIGVTALRM, lambda number, frame: None)
+        signal.siginterrupt(signal.SIGVTALRM, False)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _TICK, _TICK)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def _reset_after_fork() -> None:
+    """A forked child has none of its parent's threads."""
+    global _patrol, _starting
+    _patrol, _starting = None, threading.Lock()
+    _watched.clear()
+
+
+os.register_at_fork(after_in_child=_reset_after_fork)
