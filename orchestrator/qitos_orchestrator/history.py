@@ -24,6 +24,7 @@ from qitos.core.packing import unpack
 from qitos.core.resources import HostError, is_full, trouble
 from qitos.core.usage import Usage
 from qitos.engine.blobs import Blobs, BlobSource, Chunk, batched, cut, in_batches
+from qitos.engine.disk import expanded
 from qitos.engine.journal import Entry
 from qitos_orchestrator.database import connect, connect_to_read
 from qitos_orchestrator.reserve import Reserve
@@ -84,7 +85,7 @@ class HistoryUnwritable(HostError, HistoryError):
 
 
 def default_home() -> Path:
-    return Path(os.path.expanduser(os.environ.get("QITOS_HOME") or ".qitos")).absolute()
+    return expanded(os.environ.get("QITOS_HOME") or ".qitos").absolute()
 
 
 @dataclass
@@ -165,7 +166,8 @@ class HistoryStore(Blobs):
         elif self.home.is_dir() and not os.access(self.home, os.W_OK):
             cause = "its folder is read-only. Set QITOS_HOME"
         else:
-            cause = f"{getattr(error, 'strerror', None) or error}. Check it, or set QITOS_HOME"
+            said = getattr(error, "strerror", None) or error
+            cause = f"{said}. Check its rights, disk and quota, or set QITOS_HOME"
             if short := trouble():
                 return f"Cannot write to {self._path}: {cause}. {short}"
         return f"Cannot write to {self._path}: {cause}."
@@ -191,8 +193,14 @@ class HistoryStore(Blobs):
             with closing(connect_to_read(self._path)) as database:
                 return database.execute(sql, values).fetchall()
 
+    def _waiting(self, *kinds: str) -> list[tuple[Any, ...]]:
+        """Rows that could not be written. This process reads them all the same."""
+        return [values for sql, values in self._unwritten if sql in kinds] if self._trouble else []
+
     def runs(self, where: str, *values: Any) -> list[StoredRun]:
-        rows = self.query(f"SELECT record, usage, driver, origin FROM runs WHERE {where}", *values)
+        newer = {row[0]: row[-4:-1] for row in self._waiting(_SAVE_RUN)}
+        sql = f"SELECT nonce, record, usage, driver, origin FROM runs WHERE {where}"
+        rows = [(*newer.get(row[0], row[1:4]), row[4]) for row in self.query(sql, *values)]
         return [
             StoredRun(
                 RunRecord.decode(record).changed(usage=Usage(**json.loads(usage))),
@@ -218,10 +226,12 @@ class HistoryStore(Blobs):
     def entries(self, nonce: str, after: int = 0) -> list[Entry]:
         """In the order they were stored, leaving out the first `after`."""
         ids = "SELECT id FROM entries WHERE nonce = ? ORDER BY id LIMIT -1 OFFSET ?"
-        rows = self.query(
-            f"SELECT entry FROM entries WHERE id IN ({ids}) ORDER BY id", nonce, after
-        )
-        return [Entry.decode(entry) for (entry,) in rows]
+        sql = f"SELECT key, entry FROM entries WHERE id IN ({ids}) ORDER BY id"
+        if late := [row[1:] for row in self._waiting(_SAVE_ENTRY, _OFFER_ENTRY) if row[0] == nonce]:
+            rows = [*dict(self.query(sql, nonce, 0) + late).items()][after:]
+        else:
+            rows = self.query(sql, nonce, after)
+        return [Entry.decode(entry) for _, entry in rows]
 
     def entry(self, nonce: str, key: str) -> Entry | None:
         rows = self.query("SELECT entry FROM entries WHERE nonce = ? AND key = ?", nonce, key)

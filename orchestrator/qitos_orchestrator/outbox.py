@@ -17,6 +17,7 @@ from qitos_orchestrator.locks import claiming
 
 log = logging.getLogger("qitos")
 _RETRY_SECONDS = 5
+_SILENCE_SECONDS = 3
 _complaints: set[str] = set()
 """Shared, since a command and its driver each have an outbox."""
 
@@ -29,7 +30,9 @@ class Outbox:
         self._runs = FinishedRuns(store)
         self._folder = history.home / "outbox" / fingerprint(store.url)
         self._wanted = threading.Event()
-        self._closing = False
+        self._closing = self._given_up = False
+        self._answered = threading.Event()
+        self._answered.set()
         self._sending = threading.Thread(target=self._keep_sending, daemon=True)
         self._sending.start()
 
@@ -58,8 +61,13 @@ class Outbox:
 
     def _send_all(self) -> None:
         if marks := list(self._folder.glob("*")):
-            self._runs.store.confirm()
-            if all(list(side_by_side(self._send, marks))):
+            self._history.flush()
+            self._answered.clear()
+            try:
+                self._runs.store.confirm()
+            finally:
+                self._answered.set()
+            if not self._given_up and all(list(side_by_side(self._send, marks))):
                 _complaints.clear()
 
     def _send(self, mark: Path) -> bool:
@@ -88,7 +96,12 @@ class Outbox:
             )
 
     def close(self) -> None:
-        """After one last try."""
+        """After one last try, which may take long only if the store answers."""
         self._closing = True
         self._wanted.set()
-        self._sending.join()
+        while self._sending.is_alive():
+            if not self._answered.wait(_SILENCE_SECONDS):
+                self._given_up = True
+                self._complain(StoreAway(f"The store {self._runs.store.url} does not answer."))
+                return
+            self._sending.join(0.1)

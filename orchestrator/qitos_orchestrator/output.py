@@ -2,6 +2,7 @@
 
 import base64
 import difflib
+import errno
 import hashlib
 import io
 import os
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 from qitos.core.errors import UsageError
 from qitos.core.limits import MAX_READ_BYTES, MIB
+from qitos.core.resources import is_full
 from qitos.engine.disk import create_files
 from qitos.engine.manifest import File
 from qitos.engine.workspace import Workspace
@@ -27,7 +29,12 @@ _LENGTHS = string.ascii_uppercase + string.ascii_lowercase
 def check_out_folder(folder: Path, inputs: Workspace) -> None:
     """Refuse an unusable output folder before the run has cost anything."""
     for name in (ANSWER, PATCH, *inputs.entries()):
-        if os.path.lexists(folder / name):
+        try:
+            os.lstat(folder / name)
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                raise UsageError(f"The path of {name} in --out would be too long.") from None
+        else:
             raise UsageError(
                 f"{folder / name} exists, and --out overwrites nothing. Use a new folder."
             )
@@ -36,6 +43,8 @@ def check_out_folder(folder: Path, inputs: Workspace) -> None:
     )
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise UsageError(f"Cannot write to --out {folder}: {nearest} is not a writable folder.")
+    if is_full(nearest):
+        raise UsageError(f"Cannot write to --out {folder}: its disk is full. Free some room there.")
 
 
 def write_output(folder: Path, answer: str, before: Workspace, after: Workspace) -> list[str]:

@@ -72,7 +72,9 @@ class BackgroundService(Service):
         if self.remote or self.is_driven(run_id):
             return False
         run = self.find(run_id)  # Read second, or a run that ends just now would seem stranded.
-        return not run.record.ended and not run.redis
+        if stranded := not run.record.ended and not run.redis:
+            self.history.require_room()  # That may be why.
+        return stranded
 
     def pieces(self, run: Found) -> PieceStream | None:
         """None unless the run streams, on a cluster that this process can reach."""

@@ -12,6 +12,7 @@ from qitos.config.file import read_config, validated
 from qitos.config.reading import ARGUMENTS
 from qitos.core.errors import UsageError
 from qitos.core.tuning import MOST_PROCESSES
+from qitos.engine.disk import expanded
 from qitos_orchestrator.evaluation.dataset import USUAL_COLUMNS, DataSet
 from qitos_orchestrator.evaluation.throttle import WIDEST
 
@@ -57,12 +58,12 @@ class Request:
             flags["config"] = str(flags.pop("dataset"))
         path = flags.get("config") or os.environ.get("QITOS_CONFIG")
         file = read_config(path) if path else {}
-        self._config = Path(path).expanduser() if path else None
+        self._config = expanded(path) if path else None
         base = self._config.parent if self._config else Path()
         own = {key: file.pop(key) for key in Options.model_fields if key in file}
         for key in ("dataset", "out"):
             if isinstance(own.get(key), str):
-                own[key] = base / Path(own[key]).expanduser()
+                own[key] = base / expanded(own[key])
         self._base = Path() if "dataset" in flags else base
         self.agents, self.models = (
             listed(flags.pop("agents", None)),
@@ -84,14 +85,14 @@ class Request:
             options.scorer is None or isinstance(options.scorer, str) or callable(options.scorer)
         ):
             raise UsageError("The scorer must be a name, or module:function.")
-        self.out = options.out.expanduser()
+        self.out = expanded(options.out)
 
     def data_set(self) -> DataSet:
         options, source = self.options, self.options.dataset
         named = {role: getattr(options, f"{role}_column") for role in USUAL_COLUMNS}
         columns = {role: name for role, name in named.items() if name}
         if isinstance(source, str | os.PathLike):
-            path = Path(source).expanduser()
+            path = expanded(source)
             return DataSet(path, columns, options.limit, path.parent, (path, self.out))
         if isinstance(source, dict) or not isinstance(source, Iterable):
             raise UsageError("The dataset must be a path, or a list of rows.")
