@@ -42,6 +42,7 @@ from qitos_orchestrator.live_run import LiveRun
 from qitos_orchestrator.orders import DriveOrder as DriveOrder
 from qitos_orchestrator.orders import Ending as Ending
 from qitos_orchestrator.outbox import Outbox
+from qitos_orchestrator.restoring import Restorer
 from qitos_orchestrator.worker_check import WorkerCheck
 
 _TAKEOVER_SECONDS = 25
@@ -72,6 +73,7 @@ class Driver:
         self._lock = threading.Lock()
         self._winding_down = False
         self._inbox = cluster.runs.inbox(name, self._receive)
+        self._restorer = Restorer(cluster, history, self._inbox, store)
         self._tickers = [Ticker(self._renew), Ticker(self._check_jobs, 2)]
 
     def drive(self, order: DriveOrder) -> Ending:
@@ -107,6 +109,7 @@ class Driver:
             record = record.changed(code={"qitos": VERSION, **order.local.catalog.versions})
         store = self.store if record.spec.store else None
         run = LiveRun(self.cluster, self.history, record, order.watch, store, order.local.catalog)
+        self._restorer.hold(record.nonce, run.fence, detached=order.stand_by)
         with self._lock:
             self._runs.setdefault(record.run_id, []).append(run)
         with self._letting_go(run):
@@ -136,6 +139,7 @@ class Driver:
             raise
         finally:
             run.cancel.cancel(Cancelled("The run has ended."))
+            self._restorer.let_go(run.fence)
             vars(run).pop("session", None)  # It refers back, and would keep the journal in memory.
             with self._lock:
                 self._runs[run.record.run_id].remove(run)
@@ -336,6 +340,7 @@ class Driver:
     def close(self) -> None:
         for ticker in self._tickers:
             ticker.stop()
+        self._restorer.close()
         self._inbox.close()
         if self._outbox:
             self._outbox.close()

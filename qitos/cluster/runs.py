@@ -185,7 +185,10 @@ class RunStore:
     ) -> list[RunLease]:
         """Renew the lease of each run id and fence."""
         rows = [(*hold, round(lease * 1000)) for hold in holds]
-        return [state.decode() for state in self._connection.run_each("renew_run", rows)]
+        states = self._connection.run_each("renew_run", rows)
+        if error := self._connection.stalled():
+            raise error
+        return [state.decode() for state in states]
 
     def fail(self, run_id: str, error: QitosError) -> bool:
         """End a run that nobody can drive. False if it has ended, or has a driver after all."""

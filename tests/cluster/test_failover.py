@@ -305,7 +305,7 @@ def test_runs_follow_the_sentinels(how, tmp_path, start, scripted_endpoint):
             pair.primary.process.send_signal(signal.SIGKILL if how == "killed" else signal.SIGSTOP)
         eventually(lambda: pair.replica.client.info()["role"] == "master")
         hold.release()  # An ordered failover leaves the old primary taking writes just now.
-        eventually(lambda: pair.replica.client.exists("qitos:restoring"))
+        eventually(lambda: pair.replica.client.hget("qitos:run:r", "calls") == b"2")
         last.release()
         assert run.wait().json["answer"] == ANSWER
         again = start(*fan(endpoint, "b", "--redis", url))

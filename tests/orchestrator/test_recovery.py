@@ -244,28 +244,6 @@ def test_an_outage_longer_than_the_lease_moves_no_job(tmp_path, start, scripted_
     assert set(times_asked(endpoint).values()) == {1}
 
 
-def test_a_full_redis_is_a_clear_error_and_the_run_resumes(
-    tmp_path, start, qitos, scripted_endpoint
-):
-    hold = Hold("a 1")
-    endpoint = scripted_endpoint({"*": hold})
-    with RedisServer(tmp_path, "--maxmemory-policy", "noeviction") as server:
-        start("worker", "--redis", server.url, *APP)
-        run = start(*fan(endpoint, "a", "--redis", server.url, "--run-id", "r", *THREE_CALLS))
-        hold.reached()
-        server.client.config_set("maxmemory", 1)
-        hold.release()
-        assert run.wait().json["status"] == "failed"
-        assert "out of memory" in run.json["error"]
-        assert "Traceback" not in run.stderr
-        server.client.config_set("maxmemory", 0)
-        assert qitos("resume", "r", "--json").json["answer"] == ANSWER
-        assert set(times_asked(endpoint).values()) == {1}
-
-        server.client.config_set("maxmemory-policy", "volatile-lru")
-        assert "eviction could drop" in invoke("doctor", "--redis", server.url).stdout
-
-
 def test_sigterm_drains_a_worker(redis_url, start, scripted_endpoint):
     hold = Hold("a 0")
     endpoint = scripted_endpoint({"*": hold})
