@@ -19,6 +19,7 @@ from qitos.config.settings import Settings
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ClusterError, QitosError, ToolError, UsageError
 from qitos.core.host import McpServer
+from qitos.core.resources import is_full
 from qitos.core.terminal import printable
 from qitos.engine.routing import NO_MODEL
 from qitos.kit.mcp.settings import require_usable, without_secrets
@@ -183,7 +184,10 @@ def _browser(config: Settings) -> Findings:
 
 def _history(config: Settings) -> Findings:
     with HistoryStore(default_home()) as history:
-        yield "ok", str(history.home)
+        if is_full(history.home):
+            yield "fail", f"The disk of {history.home} is full. Free some room, or set QITOS_HOME."
+        else:
+            yield "ok", str(history.home)
 
 
 def _extras(config: Settings) -> Findings:

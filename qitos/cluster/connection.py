@@ -17,6 +17,7 @@ from qitos.cluster.address import Address
 from qitos.cluster.scripts import DIGESTS, SCRIPTS
 from qitos.cluster.sentinel import SentinelRefused
 from qitos.core.errors import ClusterError, UsageError
+from qitos.core.resources import shortage
 
 log = logging.getLogger("qitos")
 Command = tuple[Any, ...]
@@ -183,6 +184,8 @@ class BlockingConnection:
 
     def _explained(self, error: Exception) -> ClusterError:
         where, code = f"Redis at {self.address}", _code(error)
+        if short := shortage(error):
+            return ClusterError(str(short))
         if code == "OOM":
             return RedisFull.at(self.address)
         if code == "TRYAGAIN":
