@@ -1,1 +1,1 @@
-"""Drives runs of every method through a seeded schedule of faults, and audits what was paid."""
+"""Drives runs through a seeded schedule of faults, and audits them. See docs/chaos.md."""
