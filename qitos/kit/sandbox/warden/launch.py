@@ -77,6 +77,8 @@ def _with_sandlock(request: WardenRequest, policy: Confinement) -> Callable[[], 
             raise OSError("needs Linux 6.7 with Landlock enabled")
         if landlock < 6 and not policy["accept_old_kernel"]:
             raise OSError("lets signals out before Linux 6.12; --sandbox sandlock accepts that")
+        if not linux.may_copy_descriptors():
+            raise OSError("pidfd_getfd is refused; give the container the capability SYS_PTRACE")
         if isolate:
             linux.isolate_mounts(policy["access"])
         linux.withhold_capabilities()

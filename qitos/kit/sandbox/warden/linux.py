@@ -16,6 +16,7 @@ NOSUID_NODEV_NOEXEC, BIND, REC, PRIVATE = 0xE, 0x1000, 0x4000, 0x40000
 _PR_SET_PDEATHSIG, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER = 1, 24, 36
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _SYS_MOUNT_SETATTR, _MOUNT_ATTR_RDONLY, _AT_FDCWD, _AT_RECURSIVE = 442, 1, -100, 0x8000
+_SYS_PIDFD_GETFD, _CAPABILITY_VERSION_3 = 438, 0x20080522
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -43,6 +44,17 @@ def withhold_capabilities() -> None:
     for capability in range(64):
         with suppress(OSError):  # Unknown to this kernel, or we are not privileged to begin with.
             call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
+    # A container may forbid that, or grant a user capabilities that every program inherits.
+    call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+
+
+def may_copy_descriptors() -> bool:
+    own = os.pidfd_open(os.getpid())
+    copy = _libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_GETFD, own, own, 0)))
+    os.close(own)
+    if copy >= 0:
+        os.close(copy)
+    return bool(copy >= 0)
 
 
 @functools.cache
