@@ -18,7 +18,7 @@ PEERS := .tools/peers
 # The user's own redis-server comes before ours.
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/seaweedfs/bin
 
-.PHONY: help setup test lint pytest test-slow test-browser test-model chaos run bench serve-model api lock
+.PHONY: help setup test lint pytest test-slow test-browser test-model test-deploy chaos run bench serve-model api lock
 
 help:
 	@echo 'make run          run a task; takes TASK="..." and ARGS="--method moa"'
@@ -26,7 +26,8 @@ help:
 	@echo 'make test-slow    kill, scale and deploy whole clusters; needs no model'
 	@echo 'make test-browser run the tests that need Chromium on PATH'
 	@echo 'make test-model   run the tests that need a real model'
-	@echo 'make chaos        drive 1,000 runs through 60 faults, and audit them'
+	@echo 'make test-deploy  build the image and run deploy/ with podman; needs root on Debian'
+	@echo 'make chaos        drive 10,000 runs through 300 faults, and audit them'
 	@echo 'make bench        measure speed beside the peers; ARGS=--help lists its options'
 	@echo 'make serve-model  keep the local model up; takes MODEL_PORT=$(MODEL_PORT)'
 	@echo 'make setup        only install .venv and redis-server'
@@ -57,6 +58,9 @@ test-browser: setup
 
 test-model: setup
 	@$(BIN)/python scripts/with_model.py --if-needed --for-tests pytest -m model
+
+test-deploy: setup
+	@$(BIN)/python scripts/try_deploy.py $$ARGS
 
 chaos: setup
 	@PYTHONPATH=tests $(BIN)/python -m chaos $$ARGS

@@ -1,11 +1,10 @@
 # Copy env.example to .env in this folder, fill it in, and run:
-#   docker compose -f deploy/compose.yaml up --detach --build --scale worker=3
+#   docker build -f deploy/Dockerfile -t qitos:local .
+#   docker compose -f deploy/compose.yaml up --detach --wait --scale worker=3
 name: qitos
 
 x-qitos: &qitos
-  build:
-    context: ..
-    dockerfile: deploy/Dockerfile
+  image: ${QITOS_IMAGE:-qitos:local}
   environment:
     QITOS_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in deploy/.env}@redis:6379/0
     QITOS_STORE: ${QITOS_STORE:-}
@@ -24,7 +23,8 @@ x-qitos: &qitos
   depends_on:
     redis: {condition: service_healthy}
   healthcheck:
-    test: [CMD, python, -c, "import urllib.request as web; web.build_opener(web.ProxyHandler({})).open('http://127.0.0.1:9464/healthz')"]
+    # One string for the shell, because podman splits the words of a list at their spaces.
+    test: python -c "import urllib.request as web; web.build_opener(web.ProxyHandler({})).open('http://127.0.0.1:9464/healthz')"
     interval: 10s
     timeout: 5s
     start_period: 30s
@@ -53,7 +53,7 @@ services:
     <<: *qitos
     command: [orchestrator, --grace, "600", --log-format, json, --metrics-host, 0.0.0.0, --metrics-port, "9464"]
     tmpfs: [/tmp]
-    volumes: ["history:/var/lib/qitos", "store:/var/lib/qitos-store"]
+    volumes: ["history:/var/lib/qitos", /var/cache/qitos, "store:/var/lib/qitos-store"]
 
   worker:
     <<: *qitos
@@ -62,11 +62,11 @@ services:
     scale: 2
     # Docker's seccomp profile allows pidfd_getfd, which the sandbox needs, only with this.
     cap_add: [SYS_PTRACE]
-    tmpfs:
-      - /tmp:exec,mode=1777  # Programs run from here.
-      - /var/lib/qitos:uid=10001
+    tmpfs: ["/tmp:exec,mode=1777"]  # Programs run from here.
     volumes:
-      - /var/cache/qitos  # Each container's own cache, on disk.
+      # Each container's own home and cache. Unlike a tmpfs, a volume gets its owner from the image.
+      - /var/lib/qitos
+      - /var/cache/qitos
       - store:/var/lib/qitos-store
 
 volumes:

@@ -18,6 +18,7 @@ TOOLS = ROOT / ".tools"
 CONDA_SPECS = {
     "redis-server": "redis-server >=7,<9",
     "seaweedfs": "seaweedfs >=4.18,<5",  # An S3 server, for the slow tests.
+    "docker-compose": "docker-compose >=2.24",  # For `make test-deploy`.
     "ollama": "ollama >=0.13,<0.25 cpu*",  # A range, since platforms get different releases.
 }
 

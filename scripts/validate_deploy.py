@@ -1,10 +1,8 @@
 """Checks each file in deploy/ with its own tool. It needs no container engine and no cluster.
 
-The tools are docker-compose, kubernetes-validate and systemd-analyze, from PATH. With --install it
-also runs the Dockerfile's build stage, in a temporary folder, on what .dockerignore lets through.
+The tools are docker-compose, kubernetes-validate and systemd-analyze, from PATH.
 """
 
-import argparse
 import os
 import re
 import shutil
@@ -22,14 +20,14 @@ SOURCES = {
 }
 
 
-def check(label: str, command: list[str | Path], quiet: bool = True, **options) -> bool:
-    """Two of the tools exit with 0 after a warning, so with `quiet` any output is a failure."""
+def check(label: str, command: list[str | Path], **options) -> bool:
+    """Two of the tools exit with 0 after a warning, so any output is a failure."""
     if shutil.which(command[0]) is None:
         print(f"FAILED {label}: {command[0]} is not on PATH ({SOURCES.get(str(command[0]))})")
         return False
     done = subprocess.run(command, capture_output=True, text=True, **options)
     said = (done.stdout + done.stderr).strip()
-    passed = done.returncode == 0 and not (quiet and said)
+    passed = done.returncode == 0 and not said
     print(f"ok     {label}" if passed else f"FAILED {label}\n{said}")
     return passed
 
@@ -56,24 +54,6 @@ def systemd(scratch: Path) -> bool:
     return check(label, ["systemd-analyze", "verify", *copies])
 
 
-def build_stage(scratch: Path) -> bool:
-    source = scratch / "source"
-    source.mkdir()
-    for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.M):
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
-    stage = (DEPLOY / "Dockerfile").read_text().split("\nFROM ")[1]
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    for line in [*re.findall(r"^RUN (.+)", stage, re.M), "/opt/qitos/bin/qitos list-templates"]:
-        command = ["sh", "-c", line.replace("/opt/qitos", str(scratch / "qitos"))]
-        if not check(f"Dockerfile: {line}", [*command], quiet=False, cwd=source, env=environment):
-            return False
-    return True
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--install", action="store_true", help="run the Dockerfile's build stage")
-    install = parser.parse_args().install
     with tempfile.TemporaryDirectory() as folder:
-        results = [compose(), kubernetes(), systemd(Path(folder))]
-        sys.exit(not all([*results, not install or build_stage(Path(folder))]))
+        sys.exit(not all([compose(), kubernetes(), systemd(Path(folder))]))

@@ -13,6 +13,7 @@ spec:
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
     spec:
       terminationGracePeriodSeconds: 630  # Longer than --grace.
+      shareProcessNamespace: true  # So that process 1 is the pod's own, which reaps orphans.
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -29,7 +30,7 @@ spec:
           ports: [{name: metrics, containerPort: 9464}]
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
-          # Not /healthz: a restart while Redis is away would lose the calls that are open.
+          # Not /healthz: a restart while Redis is away would lose replies that were paid for.
           livenessProbe:
             tcpSocket: {port: metrics}
             initialDelaySeconds: 60
@@ -42,7 +43,8 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: history, mountPath: /var/lib/qitos}
-      volumes: [{name: tmp, emptyDir: {}}]
+            - {name: cache, mountPath: /var/cache/qitos}
+      volumes: [{name: tmp, emptyDir: {}}, {name: cache, emptyDir: {sizeLimit: 20Gi}}]
   volumeClaimTemplates:
     - metadata: {name: history}
       spec:

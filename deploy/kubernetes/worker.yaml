@@ -3,6 +3,9 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: qitos-worker, namespace: qitos}
 spec:
+  # The new version's pods are ready before any old one drains, which can take ten minutes.
+  strategy:
+    rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
   selector:
     matchLabels: {app: qitos-worker}
   template:
@@ -11,6 +14,7 @@ spec:
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
     spec:
       terminationGracePeriodSeconds: 630  # Longer than --grace.
+      shareProcessNamespace: true  # So that process 1 is the pod's own, which reaps orphans.
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -28,7 +32,7 @@ spec:
           ports: [{name: metrics, containerPort: 9464}]
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
-          # Not /healthz: a restart while Redis is away would lose the calls that are open.
+          # Not /healthz: a restart while Redis is away would lose replies that were paid for.
           livenessProbe:
             tcpSocket: {port: metrics}
             initialDelaySeconds: 60

@@ -1,6 +1,7 @@
 """Runs the commands that the files in deploy/ contain, with only their places changed."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -97,6 +98,24 @@ def test_kubernetes_runs_the_commands_that_compose_does(role):
     assert from_kubernetes(role) == from_compose(role)
 
 
+@pytest.mark.parametrize("role", ROLES[1:])
+def test_kubernetes_restarts_no_pool_for_a_redis_outage(role):
+    (container,) = manifests(role)[-1]["spec"]["template"]["spec"]["containers"]
+    restarting = [container.get(probe) for probe in ("livenessProbe", "startupProbe")]
+    assert "healthz" not in str(restarting)
+    assert container["readinessProbe"]["httpGet"]["path"] == "/healthz"
+
+
+def test_the_trial_says_what_it_needs(start, tmp_path):
+    (query := tmp_path / "dpkg-query").write_text("#!/bin/sh\necho runc installed\n")
+    query.chmod(0o755)
+    script = str(DEPLOY.parent / "scripts" / "try_deploy.py")
+    done = start(script, program=[sys.executable], env={"PATH": str(tmp_path)}).wait()
+    assert done.code == 1
+    needs = "needs root" if os.geteuid() else "install --no-install-recommends podman netavark"
+    assert needs in done.stderr
+
+
 @pytest.mark.parametrize("read", [from_compose, from_systemd])
 def test_the_commands_make_a_cluster_that_drains(read, start, scripted_endpoint, s3_url):
     port, stopping = free_port(), []
@@ -136,7 +155,7 @@ def test_the_commands_make_a_cluster_that_drains(read, start, scripted_endpoint,
         env |= {"QITOS_STORE": s3_url, "QITOS_HOME": role}
         started[role] = start(*arguments, program=QITOS, env=env)
     eventually(lambda: all(map(healthy, ports.values())))
-    _, _, *check = compose_services()["worker"]["healthcheck"]["test"]
+    _, *check = shlex.split(compose_services()["worker"]["healthcheck"]["test"])
     moved = [word.replace("9464", str(ports["worker"])) for word in check]
     assert start(*moved, program=[sys.executable]).wait().code == 0
 
