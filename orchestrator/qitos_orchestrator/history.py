@@ -137,7 +137,7 @@ class HistoryStore(Blobs):
         self._hurry = threading.Event()
         self._trouble: str | None = None
         self._unwritten: list[_Statement] = []
-        self._has_room = self._overflowed = False
+        self._has_reserved = self._overflowed = False
         self._next_look = 0.0
         self._reader: sqlite3.Connection | None = None
         self._database: sqlite3.Connection | None = None
@@ -346,8 +346,8 @@ class HistoryStore(Blobs):
         self._unwritten += new
         try:
             database, reserve = self._open_for_writing()
-            if new and not self._has_room:
-                self._has_room = True
+            if new and not self._has_reserved:
+                self._has_reserved = True
                 reserve.take_room()
             if reserve.in_use:
                 with reserve.emptying() as rows:
@@ -365,7 +365,7 @@ class HistoryStore(Blobs):
             return failure
         self._unwritten, self._overflowed = [], False
         if self._trouble and not is_full(self.home):  # A small write may fit where no more will.
-            self._trouble = None
+            self._trouble, self._has_reserved = None, False
         return None
 
     def close(self) -> None:
