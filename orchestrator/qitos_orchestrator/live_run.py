@@ -67,6 +67,7 @@ class LiveRun(Journal):
         self.cancel = CancelToken()
         self.held = False
         self.since = clock.now()
+        """When its workers began, or else this hold. Workers that begin later may replace them."""
         self.was_served = False
         """Whether a worker has written to it during this hold."""
         self._moved_on: Versions = {}
@@ -231,11 +232,19 @@ class LiveRun(Journal):
             self.cancel.sleep(0.1)
         return answer
 
+    def wait(self, seconds: float) -> None:
+        """For something that may never come, and so must not hold up a drain."""
+        self._require_wanted()
+        self.cancel.sleep(seconds)
+
+    def _require_wanted(self) -> None:
+        if self._winding_down:
+            raise Abandoned("The orchestrator is stopping.")
+
     def get(self, key: str) -> Entry | None:
         if entry := self._entries.get(key):
             return entry
-        if self._winding_down:
-            raise Abandoned("The orchestrator is stopping.")
+        self._require_wanted()
         return None
 
     def put(self, entry: Entry) -> Entry:

@@ -6,6 +6,7 @@ from typing import Any
 from qitos.cluster import Cluster
 from qitos.cluster.own_models import own_code
 from qitos.cluster.pools import WorkerInfo
+from qitos.cluster.queues import JOB_LANES
 from qitos.cluster.store_url import require_same
 from qitos.core.errors import UsageError
 from qitos.core.release import VERSION
@@ -98,7 +99,7 @@ class WorkerCheck:
                 continue
             run.catalog.share(code)  # So that its version counts.
             while self.warn_if_unserved(run, lane):
-                run.cancel.sleep(0.25)
+                run.wait(0.25)
             for worker in self._workers(lane):
                 if _fits(worker, run) and name not in worker.about.get("offers", [name]):
                     self._seen.clear()
@@ -106,6 +107,9 @@ class WorkerCheck:
                         f"Worker {worker.name} does not have {name!r}. Start every worker with "
                         f"{_source_of(code)} (in tests, FakeCluster(apps=[...]))."
                     )
+        if run.code:
+            own = [one for lane in JOB_LANES for one in self._workers(lane) if _fits(one, run)]
+            run.since = min((one.about.get("born", run.since) for one in own), default=run.since)
 
     def _require_store(self, store: str, lane: str) -> None:
         for worker in self._workers(lane):

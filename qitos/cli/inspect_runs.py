@@ -9,6 +9,7 @@ from qitos.cli.describe import describe
 from qitos.cli.progress import say
 from qitos.cluster.store_url import StoreError
 from qitos.core.terminal import one_line, printable
+from qitos.engine.versions import spelled
 from qitos.engine.workspace import Workspace
 from qitos.service.results import answer_text, save_result
 from qitos.service.runs import Service
@@ -64,7 +65,8 @@ def show(run_id: str, out: str | None = None, as_json: bool = False, **flags: An
         if as_json:
             results.print_result(record, as_json=True)
             return 0
-        lines = [results.headline(record), f"task: {record.spec.task}", ""]
+        code = [f"code: {spelled(record.code)}"] if len(record.code) > 1 else []
+        lines = [results.headline(record), f"task: {record.spec.task}", *code, ""]
         for entry in found.entries():
             lines += [f"{entry.at - record.created:7.1f}s  {line}" for line in describe(entry)]
         if record.error:

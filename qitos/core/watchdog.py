@@ -173,6 +173,8 @@ class Watch:
         self.last_words = _unchanged  # It may refer back, and would keep prompts in memory.
         if not thread.watches:
             _watched.discard(thread)
+            if thread.is_main and signal.getsignal(signal.SIGURG) is _on_signal:
+                signal.signal(signal.SIGURG, signal.SIG_DFL)  # By default it is ignored.
             thread.ignored_for = 0
         if thread.left_behind:
             raise Abandoned("Its work has gone on without this thread.")

@@ -195,6 +195,21 @@ def test_a_run_moves_on_when_only_its_workers_are_deployed(shop, serve):
 
 
 @slow
+def test_a_draining_orchestrator_lets_go_of_a_run_that_waits_for_its_code(shop, serve):
+    serve({"*": lambda request: echo(_last(request))})
+    app = shop.folder / "shop.py"
+    app.write_text(app.read_text().replace("return ()", "return [clerk]"))
+    old = shop.start("orchestrator")
+    eventually(lambda: any(pool["processes"] for pool in shop.status()["pools"]))
+    shop.deploy("worker", system="v2")
+    shop.order("job", "--detach").wait()
+    eventually(lambda: "jobs need shop" in invoke("show", "r", "--redis", shop.url).stdout)
+    assert old.send(signal.SIGTERM).wait(30).code == 0
+    shop.start("orchestrator")
+    assert shop.result().answer == "<reply>v2"
+
+
+@slow
 def test_a_tool_that_is_tried_again_has_the_same_key(redis_url, serve, start, tmp_path):
     serve({"*": echo})
     dies = "    if len(Path('refunds').read_text().split()) == 2: __import__('os')._exit(1)\n"
