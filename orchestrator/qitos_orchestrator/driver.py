@@ -125,7 +125,8 @@ class Driver:
                 if order.stand_by:
                     raise Abandoned(short)  # For an orchestrator that has room.
                 self._release(run)  # Ending it in Redis would cut off its jobs' open requests.
-                return Ending(ending.record.changed(usage=run.spent()), error=ending.error)
+                used = {"usage": run.spent(), "seconds": run.seconds_used()}
+                return Ending(ending.record.changed(**used), error=ending.error)
 
     @contextmanager
     def _letting_go(self, run: LiveRun) -> Iterator[None]:

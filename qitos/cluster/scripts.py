@@ -18,7 +18,17 @@ def _names_in(lua: str) -> set[str]:
 
 _SOURCE = "\n".join(
     (files("qitos.cluster") / "lua" / f"{part}.lua").read_text()
-    for part in ("prelude", "files", "turns", "queues", "runs", "gate", "pools", "server")
+    for part in (
+        "prelude",
+        "files",
+        "turns",
+        "routing",
+        "queues",
+        "runs",
+        "gate",
+        "pools",
+        "server",
+    )
 )
 # Each top-level definition begins in the first column, and its name follows the keywords.
 _DEFINITIONS = [

@@ -42,10 +42,11 @@ def check_in_sandbox(command: str) -> dict[str, Any]:
 def _run(language: Language, code: str, seconds: float, advice: str) -> dict[str, Any]:
     current = runtime()
     before = current.files
-    try:
-        done, loan = _in_a_checkout(language, code, seconds, trusting=True)
-    except Spoiled:
-        done, loan = _in_a_checkout(language, code, seconds, trusting=False)
+    with current.cancel.off_the_clock():
+        try:
+            done, loan = _in_a_checkout(language, code, seconds, trusting=True)
+        except Spoiled:
+            done, loan = _in_a_checkout(language, code, seconds, trusting=False)
     output = with_note(done.output, advice) if done.timed_out and advice else done.output
     if loan.holds_work:
         current.files = before

@@ -19,8 +19,9 @@ from qitos.core.errors import ClusterError, UsageError
 from qitos.core.host import FileCacheSettings
 from qitos.core.limits import MIB
 from qitos.engine import events
-from qitos.engine.blobs import digest_of
+from qitos.engine.blobs import SpooledBlobs, digest_of
 from qitos.engine.journal import Entry
+from qitos.engine.workspace import Workspace
 from support.cli import invoke
 from support.fanning import APP, Hold, fan, times_asked
 from support.processes import RedisServer, eventually, free_port
@@ -156,6 +157,18 @@ def test_a_worker_restores_its_entries_and_a_driver_hears_despite_an_earlier_clo
             eventually(lambda: "after" in heard)
         assert cluster.runs.journal("r").get("lost")
         assert cluster.runs.journal("r").get_blob(digest_of(b"file")) == b"file"
+
+
+def test_a_run_whose_end_was_lost_is_queued_again_when_its_job_is_settled(pair):
+    with Cluster(Address.parse(pair.url)) as cluster:
+        record, queue = cluster.runs.submit(new_run("r"), Workspace(SpooledBlobs())), "qitos.runs"
+        (claim,) = cluster.jobs.claim("driver", queue, 1)
+        cluster.runs.acquire(record, "driver", "fence", False)
+        pair.cut_off_replica()
+        assert cluster.runs.finish(record.changed(status="completed"), "fence")
+        pair.lose_primary()
+        cluster.jobs.settle("driver", claim, "finished")
+        assert cluster.jobs.depth([queue]) == 1
 
 
 def lack_replicas(server, folder, background):

@@ -127,8 +127,8 @@ function ops.settle(id, owner, outcome, keep, worker, stamp, reason, notice_key,
   if job[1] ~= owner or job[4] ~= 'started' then return 0 end
   local queue, run = job[2], job[3]
   let_go(id, queue, owner)
-  -- A run may be reopened between its end and the settling of its driver's job.
-  local reopened = outcome == 'finished' and job[5] == '' and call('HGET', run_key(run), 'status') == 'queued'
+  -- Between a run's end and the settling of its driver's job, a resume or a failover may undo that end.
+  local reopened = outcome == 'finished' and job[5] == '' and is_live(call('HGET', run_key(run), 'status'))
   if outcome == 'returned' or reopened then
     requeue(id, queue)
     return 1
