@@ -11,13 +11,14 @@ from private_podman import Podman, output, succeeds
 from toolbox import ROOT, ensure_program
 
 DEPLOY = ROOT / "deploy"
-IMAGE = "my-app:1"
+IMAGE, NEXT_IMAGE = "my-app:1", "my-app:2"
 STORE = "file:///var/lib/qitos-store"
 HOST_IMAGE = f"""
 FROM {IMAGE}
 USER root
 RUN apt-get update && apt-get install --yes --no-install-recommends systemd
 COPY --from=docker.io/library/redis:8 /usr/local /opt/redis
+COPY --from={NEXT_IMAGE} /app /opt/next
 COPY *.service /etc/systemd/system/
 RUN ln -s /opt/redis/bin/redis-server /usr/bin/
 RUN mv /app/* /var/lib/qitos && rmdir /var/cache/qitos
@@ -73,9 +74,11 @@ class Compose:
     def in_worker(self, *command: str) -> str:
         return self._compose("exec", "-T", "worker", *command)
 
-    def replace_workers(self) -> None:
+    def deploy(self) -> None:
+        self._env["QITOS_IMAGE"] = NEXT_IMAGE
         old = self._containers("worker")
         self._compose("up", "--detach", "--wait", "--no-recreate", "--scale", "worker=4")
+        self._compose("up", "--detach", "--wait", "--no-deps", "orchestrator")
         self._podman("stop", *old)
         self._podman("rm", "--volumes", *old)
 
@@ -98,7 +101,7 @@ class Kubernetes:
     redis = "10.78.0.2"
 
     def __init__(self, podman: Podman, settings: dict[str, str]) -> None:
-        self._podman, self._secret = podman, settings
+        self._podman, self._secret, self._image = podman, settings, IMAGE
         self._pools: dict[str, dict] = {}
         self._seen_alive: set[str] = set()
 
@@ -106,7 +109,7 @@ class Kubernetes:
         *_, workload = yaml.safe_load_all((DEPLOY / "kubernetes" / f"{role}.yaml").read_text())
         pod = workload["spec"]["template"]["spec"]
         (container,) = pod["containers"]
-        container["image"] = container["image"].replace("qitos:local", IMAGE)
+        container["image"] = container["image"].replace("qitos:local", self._image)
         values = dict(self._secret) if container.pop("envFrom", None) else {}
 
         def expanded(text: str) -> str:
@@ -168,11 +171,18 @@ class Kubernetes:
     def in_worker(self, *command: str) -> str:
         return self._podman("exec", self._workers()[0], *command)
 
-    def replace_workers(self) -> None:
-        old = self._workers()
+    def _stop(self, *names: str) -> None:
+        (grace,) = {self._pools.pop(name)["grace"] for name in names}
+        self._seen_alive -= set(names)
+        self._podman("stop", f"--time={grace}", *names)
+
+    def deploy(self) -> None:
+        self._image, old = NEXT_IMAGE, self._workers()
         self._add("worker", 6, 7)
-        (grace,) = {self._pools.pop(name)["grace"] for name in old}
-        self._podman("stop", f"--time={grace}", *old)
+        self._stop("orchestrator3-orchestrator")
+        self._podman("pod", "rm", "--force", "orchestrator3")
+        self._add("orchestrator", 3)  # With the same volumes, as in a StatefulSet.
+        self._stop(*old)
 
     def kill_redis(self) -> None:
         self._podman("kill", "redis-redis")
@@ -225,7 +235,9 @@ class Systemd:
         place = (f"--env-file={self._etc}/env", "--env=QITOS_HOME=/tmp/home", "-w/var/lib/qitos")
         return self._podman("exec", "--user=qitos", *place, "host", *command)
 
-    def replace_workers(self) -> None:
+    def deploy(self) -> None:
+        self._podman("exec", "host", "cp", "/opt/next/my_app.py", "/var/lib/qitos")
+        self._systemctl("restart", "qitos-orchestrator")
         self._systemctl("restart", "qitos-worker")
 
     def kill_redis(self) -> None:

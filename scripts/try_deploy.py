@@ -17,11 +17,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from deployments import DEPLOY, HOST_IMAGE, IMAGE, Compose, Kubernetes, Systemd
+from deployments import DEPLOY, HOST_IMAGE, IMAGE, NEXT_IMAGE, Compose, Kubernetes, Systemd
 from multi_host_demo import Relay, shell, wait_for
 from private_podman import Podman
 from stand_ins import add_stand_ins, machine_settings
@@ -45,7 +44,7 @@ from qitos import AgentModule, Decision, job, runtime
 
 @job
 def twice(task):
-    return [runtime().ask("first", task), runtime().ask("held", task)]
+    return [runtime().ask("first", "{words} " + task), runtime().ask("held", task)]
 
 class Twice(AgentModule):
     def decide(self, state, observation):
@@ -101,7 +100,7 @@ class Script:
             ],
             "specialist.coder": [PROGRAM, "Wrote found.json."],
             "magentic.final": "Done.",
-            "first": lambda request: "one",
+            "first": lambda request: request.messages[-1]["content"],
             "held": self.held,
         }
 
@@ -156,40 +155,41 @@ class Trial:
         wait_for("a job of my_app has a call open", self.script.open.is_set)
         return run
 
-    def _ends_well(self, claim: str, run) -> None:
+    def _ends_well(self, claim: str, run, prompt: str) -> None:
         result = run.result(120)
-        asked = Counter(request.request_id for request in self.endpoint.log)
-        repeated = [name for name, times in asked.items() if times > 1]
-        expect(claim, (result.answer, result.error, repeated), (["one", "two"], None, []))
+        _, task = prompt.split()
+        asked = [one.role for one in self.endpoint.log if task in str(one.messages)]
+        wanted = ([prompt, "two"], None, ["first", "held"])
+        expect(claim, (result.answer, result.error, asked), wanted)
 
-    def drain(self) -> None:
-        run = self._open_call("drain")
+    def deploy(self) -> None:
+        def workers_drain() -> bool:
+            pools = self.client.status()["pools"]
+            return any(pool["draining"] for pool in pools if pool["name"] == "default")
+
+        run = self._open_call("#deploy")
         with ThreadPoolExecutor() as threads:
-            replacing = threads.submit(self.deployment.replace_workers)
+            deploying = threads.submit(self.deployment.deploy)
             try:
-                wait_for(
-                    "the worker drains",
-                    lambda: (
-                        replacing.done()
-                        or any(pool["draining"] for pool in self.client.status()["pools"])
-                    ),
-                )
+                wait_for("the old workers drain", lambda: deploying.done() or workers_drain())
                 time.sleep(15)  # Longer than an engine waits by default before it kills.
             finally:
                 self.script.go_on.set()
-            replacing.result()
-        self._ends_well("replacing the workers with a call open repeats no call", run)
+            deploying.result()
+        self._ends_well("a deploy with a call open repeats no call", run, "Old #deploy")
+        drivers = [event for event in run.events() if event.kind == "driving"]
+        expect("the new orchestrator took the run over", len(drivers), 2)
 
     def outage(self) -> None:
-        run = self._open_call("outage")
+        run = self._open_call("#outage")
         self.deployment.kill_redis()
         self.script.go_on.set()
         wait_for("every pool is unhealthy", lambda: not any(self.deployment.health()))
         self.deployment.start_redis()
         wait_for("every pool is healthy", lambda: all(self.deployment.health()))
-        self._ends_well("a reply that came while Redis was dead is kept", run)
+        self._ends_well("the new code keeps a reply that came without Redis", run, "New #outage")
         tasks = sorted(one.task for one in self.client.runs())
-        expect("Redis has every run", tasks, ["Add up the sales.", "drain", "outage"])
+        expect("Redis has every run", tasks, ["#deploy", "#outage", "Add up the sales."])
 
 
 def try_out(kind: str, podman: Podman, relay: socketserver.TCPServer) -> None:
@@ -213,7 +213,7 @@ def try_out(kind: str, podman: Podman, relay: socketserver.TCPServer) -> None:
                 trial.sandbox()
                 if deployment.has_store:
                     trial.store()
-                trial.drain()
+                trial.deploy()
                 trial.outage()
         except (SystemExit, QitosError, TimeoutError):
             for name in podman("ps", "--all", "--format={{.Names}}").split():
@@ -235,11 +235,12 @@ def build(podman: Podman) -> None:
 
 def try_all(podman: Podman, kinds: list[str]) -> None:
     (app := podman.folder / "app").mkdir(exist_ok=True)
-    (app / "my_app.py").write_text(APP)
     (recipe,) = re.findall(
         r"```dockerfile(.+?)```", (ROOT / "docs/deployment.md").read_text(), re.S
     )
-    podman.build(IMAGE, recipe, app)
+    for image, words in ((IMAGE, "Old"), (NEXT_IMAGE, "New")):
+        (app / "my_app.py").write_text(APP.format(words=words))
+        podman.build(image, recipe, app)
     if "systemd" in kinds:
         podman.build("host", HOST_IMAGE, DEPLOY / "systemd", *machine_settings(podman.folder))
     # Only the builds needed the machine's network.
