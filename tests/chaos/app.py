@@ -22,7 +22,7 @@ def _on_record(order, deed):
         "deed": deed,
         "key": runtime().idempotency_key,
         "host": os.environ["CHAOS_HOST"],
-        "pid": os.getpid(),
+        "process": [os.getppid(), os.getpid()],  # Pids come round again, but not in pairs.
         "started": time.monotonic(),
     }
     _write(about)

@@ -112,6 +112,13 @@ def send(processes, number):
             process.send_signal(number)
 
 
+def _lives(parent, pid):
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        return is_alive(process) and process.ppid() == parent
+    return False
+
+
 class _Script(ScriptedModel):
     """Keeps no request, since there are too many."""
 
@@ -194,8 +201,7 @@ class Rig(ExitStack):
         self.read_logs()
         pools = client.status()["pools"]
         found = [(pool["slots"], pool["busy"], pool["draining"]) for pool in pools]
-        pids = {process.pid for host in self.hosts for process in host.processes()}
-        hung = [one for one in self.hangs() if "ended" not in one and one["pid"] in pids]
+        hung = [one for one in self.hangs() if "ended" not in one and _lives(*one["process"])]
         short = [] if found == [(2 * SLOTS, 0, 0)] * 2 else [f"Slots are not free: {pools}"]
         return short + [f"A tool still hangs: {one}" for one in hung]
 

@@ -85,7 +85,8 @@ class _Trial:
             for strike in self._submit(orders, strikes, gaps):
                 self.inflicted.append(strike)
                 striking.append(self._in_background(strike.kind, strike.inflict, self._rig))
-                state = f"{len(watch.outcomes)} runs ended, {len(watch.open)} open"
+                state = f"{sum(one.is_alive() for one in striking)} under way; "
+                state += f"{len(watch.outcomes)} runs ended, {len(watch.open)} open"
                 self._say(f"{len(striking)}/{len(strikes)} {strike.kind}; {state}")
         except Exception:
             self.problems.append(f"Submitting failed: {traceback.format_exc()}")
