@@ -40,6 +40,8 @@ class Link:
                 sent = max(self._free_at[direction], time.monotonic())
                 self._free_at[direction] = sent = sent + 8 * len(packet) / self.bits_a_second
                 await on_the_wire.put((sent + self.delay, packet))
+                if (wait := sent - time.monotonic()) > 0:  # So connections take turns.
+                    await asyncio.sleep(wait)
         await on_the_wire.put(None)
         await delivering
 
