@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 import tempfile
 from functools import partial
@@ -27,6 +28,7 @@ def main(only, without, **sizes):
     kinds = [kind for kind in only or KINDS if kind not in without]
     if not kinds:
         raise click.UsageError("--without leaves no kind of fault.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the cluster is ended too.
     folder, say = Path(tempfile.mkdtemp(prefix="chaos-")), partial(print, file=sys.stderr)
     say(f"The logs are in {folder}, and stay there unless the trial passes.")
     report = run_trial(folder, **sizes, kinds=kinds, say=say)

@@ -10,7 +10,8 @@ WINDOW = 2.0
 
 
 def most_races(finished):
-    return max(3, finished // 2000)
+    """One process that wakes at the wrong moment can race for every call that it holds."""
+    return max(10, finished // 2000)
 
 
 @dataclass(frozen=True, slots=True)

@@ -100,8 +100,8 @@ def test_it_is_no_race_unless_that_process_was_stalled_then(fault):
 
 
 def test_races_have_a_limit():
-    assert not audit_calls([FIRST, *[again(20.1)] * 3], [RESULT], [PAUSE]).problems
-    assert "limit of 3" in only_problem([FIRST, *[again(20.1)] * 4], [RESULT], [PAUSE])
+    assert not audit_calls([FIRST, *[again(20.1)] * 10], [RESULT], [PAUSE]).problems
+    assert "limit of 10" in only_problem([FIRST, *[again(20.1)] * 11], [RESULT], [PAUSE])
 
 
 def test_the_logs_and_the_journals_must_cover_each_other():
