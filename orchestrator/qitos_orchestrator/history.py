@@ -1,18 +1,20 @@
 """`history.db`: what lasts of runs when Redis and every process have gone."""
 
+import errno
 import io
 import json
 import logging
 import os
 import queue
 import re
+import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +25,7 @@ from qitos.core.limits import MIB
 from qitos.core.packing import unpack
 from qitos.core.resources import HostError, is_full, trouble
 from qitos.core.usage import Usage
+from qitos.engine import events
 from qitos.engine.blobs import Blobs, BlobSource, Chunk, batched, cut, in_batches
 from qitos.engine.disk import expanded
 from qitos.engine.journal import Entry
@@ -53,6 +56,8 @@ _RECOVER = {
 _SAVE_CHUNK = "INSERT OR REPLACE INTO chunks VALUES (?, ?, ?, ?)"
 _ROWS_AT_ONCE = 90  # An older SQLite takes 999 values in a statement.
 _BLOB_BATCH_BYTES = 4 * MIB
+_AMPLE_BYTES = 4096 * MIB
+"""With less free, large files are measured before they are written, and so are read twice."""
 
 
 def _merged(statements: list[_Statement]) -> Iterator[_Statement]:
@@ -73,6 +78,10 @@ def _execute(database: sqlite3.Connection, statements: list[_Statement]) -> None
     with database:
         for statement in _merged(statements):
             database.execute(*statement)
+
+
+def _size(batch: list[tuple[Chunk, bytes]]) -> int:
+    return sum(len(frame) + 3 * len(chunk.digest) for chunk, frame in batch)
 
 
 class HistoryError(QitosError):
@@ -129,8 +138,9 @@ class HistoryStore(Blobs):
     """
 
     def __init__(self, home: Path, may_only_read: bool = False) -> None:
-        """With `may_only_read`, it also opens in a home that is read-only or full."""
+        """With `may_only_read`, it also opens in a read-only or full home, and makes no reserve."""
         self.home = home
+        self._may_only_read = may_only_read
         self._path = home / "history.db"
         self._reading = threading.Lock()
         self._writes: queue.SimpleQueue[_Statement | _Flush | None] = queue.SimpleQueue()
@@ -160,6 +170,7 @@ class HistoryStore(Blobs):
         return self._trouble
 
     def _explained(self, error: Exception) -> str:
+        path = getattr(error, "filename", None) or self._path
         # SQLite has the same few words for many causes.
         if is_full(self.home) or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
             cause = "its disk is full. Free some room there"
@@ -169,17 +180,22 @@ class HistoryStore(Blobs):
             said = getattr(error, "strerror", None) or error
             cause = f"{said}. Check its rights, disk and quota, or set QITOS_HOME"
             if short := trouble():
-                return f"Cannot write to {self._path}: {cause}. {short}"
-        return f"Cannot write to {self._path}: {cause}."
+                return f"Cannot write to {path}: {cause}. {short}"
+        return f"Cannot write to {path}: {cause}."
 
-    def _open_for_writing(self) -> tuple[sqlite3.Connection, Reserve]:
+    def _open_for_writing(self) -> sqlite3.Connection:
         if not (self._database or self.home.exists()):
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.home / ".gitignore").write_text("*\n")
-        self._reserve = self._reserve or Reserve(self.home)
-        self._reader = self._reader or connect(self._path)
-        self._database = self._database or connect(self._path)
-        return self._database, self._reserve
+        with suppress(OSError):  # It may be another user's. History works without it.
+            self._reserve = self._reserve or Reserve(self.home, create=not self._may_only_read)
+        if not self._database:
+            # SQLite would open it for reading, and fail only at the first write.
+            if not all(os.access(one, os.W_OK) for one in (self.home, self._path) if one.exists()):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+            self._reader = self._reader or connect(self._path)
+            self._database = connect(self._path)
+        return self._database
 
     def _is_readable(self) -> bool:
         with suppress(OSError, sqlite3.Error):
@@ -292,11 +308,35 @@ class HistoryStore(Blobs):
             return
         # Hundreds of samples may bring the same files at once.
         with one_at_a_time((self, max(digests)), CancelToken()):
-            for batch in in_batches(source.chunks(self.lacking(digests)), _BLOB_BATCH_BYTES):
+            lacking = self.lacking(digests)
+            batches = in_batches(source.chunks(lacking), _BLOB_BATCH_BYTES)
+            first = list(islice(batches, 2))
+            # Deleting them afterwards would free nothing, since SQLite's file does not shrink.
+            if len(first) > 1 and self._free() < _AMPLE_BYTES:
+                self._require_fit(sum(map(_size, chain(first, batches))))
+                first, batches = [], in_batches(source.chunks(lacking), _BLOB_BATCH_BYTES)
+            for batch in chain(first, batches):
+                self._require_fit(_size(batch))
                 self._hurry.set()
                 rows = [(_SAVE_CHUNK, (*chunk[:3], frame)) for chunk, frame in batch]
                 if failure := self._flushed(rows):
                     raise HistoryUnwritable(failure)
+
+    def _free(self) -> int:
+        with suppress(OSError):
+            if (disk := shutil.disk_usage(self.home)).total:  # Some file systems give no size.
+                return disk.free
+        return _AMPLE_BYTES
+
+    def _require_fit(self, size: int) -> None:
+        """Large files fail their own run, rather than fill the disk for all runs."""
+        # Besides them: SQLite's own pages, its log, and room to go on in.
+        needed = size * 1.02 + min(size, 3 * _BLOB_BATCH_BYTES) + 2 * MIB
+        if size > MIB and needed > (free := self._free()) and not is_full(self.home):
+            raise HostError(
+                f"The run's files do not fit in {self._path}: they need {needed / MIB:.0f} MiB, "
+                f"and its disk has {free // MIB} MiB free. Free some room there, or set QITOS_HOME."
+            )
 
     def ask_to_cancel(self, nonce: str) -> None:
         """How another terminal reaches a run on an embedded cluster, whose Redis is private."""
@@ -317,8 +357,8 @@ class HistoryStore(Blobs):
 
     def require_room(self) -> None:
         """Before paying for a reply. It also raises if another process here cannot write."""
-        if self._reserve and time.monotonic() > self._next_look:
-            if self._reserve.in_use:
+        if time.monotonic() > self._next_look and self._writer.is_alive():
+            if not self._reserve or self._reserve.in_use:  # A write looks for one again.
                 self.flush()
             self._next_look = time.monotonic() + _BATCH_SECONDS
         if self._trouble and (failure := self._flushed() or self._trouble):
@@ -345,11 +385,11 @@ class HistoryStore(Blobs):
         """Returns why it failed."""
         self._unwritten += new
         try:
-            database, reserve = self._open_for_writing()
-            if new and not self._has_reserved:
+            database, reserve = self._open_for_writing(), self._reserve
+            if reserve and new and not self._has_reserved:
                 self._has_reserved = True
                 reserve.take_room()
-            if reserve.in_use:
+            if reserve and reserve.in_use:
                 with reserve.emptying() as rows:
                     _execute(database, [(_RECOVER[table], values) for table, values in rows])
             _execute(database, [*self._unwritten, *chain(*(one.statements for one in waiting))])
@@ -372,7 +412,8 @@ class HistoryStore(Blobs):
         self._writes.put(None)
         self._writer.join()
         if self._overflowed and any(
-            sql in (_SAVE_ENTRY, _OFFER_ENTRY) for sql, _ in self._unwritten
+            isinstance(Entry.decode(row[2]).event, events.Call)
+            for row in self._waiting(_SAVE_ENTRY, _OFFER_ENTRY)
         ):
             log.warning(
                 "warning: The last replies did not reach %s. Unless a cluster still has them, "

@@ -35,9 +35,9 @@ def _row(line: bytes) -> Row:
 class Reserve:
     """All processes with this home share it. The last to leave gives the room back."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, create: bool) -> None:
         self._home = home
-        self._file = os.open(home / "reserve", os.O_RDWR | os.O_CREAT, 0o666)
+        self._file = os.open(home / "reserve", os.O_RDWR | os.O_CREAT * create, 0o666)
         fcntl.flock(self._file, fcntl.LOCK_SH)
 
     @property

@@ -1,6 +1,7 @@
 """After a failover, a driver gives the new primary what history has and it lacks."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -27,6 +28,8 @@ class _Hold(NamedTuple):
     detached: bool
     until: float | None = None
     """When the driver let the run go."""
+    failovers: float = math.inf
+    """How many it had seen by then."""
 
 
 class Restorer:
@@ -53,11 +56,12 @@ class Restorer:
     def let_go(self, fence: str) -> None:
         """It is remembered for a while, since its end may be among the writes that get lost."""
         with self._lock:
-            self._recent.appendleft(self._held.pop(fence)._replace(until=time.monotonic()))
+            hold, failovers = self._held.pop(fence), self._inbox.failovers
+            self._recent.appendleft(hold._replace(until=time.monotonic(), failovers=failovers))
 
     def _after_failover(self) -> None:
         with self._restoring:
-            if self._failovers == (failovers := self._inbox.failovers):
+            if (before := self._failovers) == (failovers := self._inbox.failovers):
                 return
             self._failovers, since = failovers, time.monotonic() - _REMEMBERED_SECONDS
             with self._lock:
@@ -68,15 +72,16 @@ class Restorer:
             for hold in holds:
                 try:
                     with suppress(LostRun):  # Whoever takes it next starts from history.
-                        self._restore(hold)
+                        self._restore(hold, was_driving=hold.failovers > before)
                 except QitosError as error:
                     log.warning("A run could not be restored after a failover. %s", error)
 
-    def _restore(self, hold: _Hold) -> None:
+    def _restore(self, hold: _Hold, was_driving: bool) -> None:
         runs, record = self._cluster.runs, self._history.record_of(hold.nonce)
         if record is None:
             return
-        needs_job = hold.detached and not record.ended
+        # If we let it go before the failover, it may be missing because another has ended it.
+        needs_job = was_driving and hold.detached and not record.ended
         if needs_job:
             runs.create(record)
         store = self._store if record.spec.store else None

@@ -15,11 +15,16 @@ from rich.table import Column, Table
 from qitos.cluster import Cluster
 from qitos.config.arguments import Arguments
 from qitos.config.reading import cluster_address
+from qitos.core import formats
 from qitos.core.errors import UsageError
+from qitos.core.release import VERSION
 from qitos.core.terminal import one_line
 from qitos.core.text import counted
 from qitos.engine.versions import spelled
 from qitos.service import pools as live_pools
+
+_FIRST_ROUTED_FORMAT = 5
+"""Every process that tells its version reads this job format."""
 
 
 def _connect(flags: Arguments, command: str, patience: float = 5) -> Cluster:
@@ -103,6 +108,13 @@ def _queue_row(queue: dict[str, Any]) -> list[Any]:
     return [queue["name"], queue["depth"], queue["running"], wait, queue["failed"]]
 
 
+def _can_take(group: dict[str, Any], jobs: dict[str, Any]) -> bool:
+    """As `fits` in `lua/routing.lua`, from what these processes say of themselves."""
+    reads = formats.JOB.version if group["qitos"] == VERSION else _FIRST_ROUTED_FORMAT
+    same = all(group["code"].get(app, needed) == needed for app, needed in jobs["code"].items())
+    return bool(group["qitos"]) and jobs["format"] <= reads and same
+
+
 def _shown(report: dict[str, Any]) -> Group:
     pools, queues = report["pools"], report["queues"]
     heads = ("POOL", "KINDS", "HOSTS", "PROCESSES", "DRAINING", "BUSY SLOTS", "RESTARTS")
@@ -115,7 +127,10 @@ def _shown(report: dict[str, Any]) -> Group:
         parts += ["", _table(("POOL", "QITOS", "CODE", "PROCESSES"), versions, 4)]
     parts += [f"{pool['name']}: {one_line(one, 300)}" for pool in pools for one in pool["trouble"]]
     for queue in queues:
+        serving = [pool for pool in pools if pool["processes"] and queue["kind"] in pool["kinds"]]
         for one in queue["set_aside"]:
+            if any(_can_take(group, one) for pool in serving for group in pool["versions"]):
+                continue
             code = spelled(one["code"]) or f"a qitos that reads job format {one['format']}"
             parts.append(f"{queue['name']} holds {counted(one['depth'], 'job')} only for {code}.")
     served = {kind for pool in pools if pool["processes"] for kind in pool["kinds"]}

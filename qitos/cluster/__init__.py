@@ -42,6 +42,10 @@ class Cluster:
         with suppress(ClusterError):  # Whoever needs Redis reports its absence.
             self._clock.compare()
 
+    def trouble(self) -> str | None:
+        """Why Redis lets no job start, if it has said so. It does not wait for Redis."""
+        return self._connection.trouble()
+
     def server_info(self) -> dict[str, str]:
         """The fields of Redis's INFO. A `ClusterError` if the server does not allow it."""
         lines = self._connection.call("INFO").decode().splitlines()

@@ -73,6 +73,8 @@ class BlockingConnection:
         self.address = address
         self.failovers = 0
         """How often it has found another primary, or a restarted one. Either may lack writes."""
+        self.refusal: str | None = None
+        """During an outage, its latest cause, if Redis gave one."""
         self._patience = patience
         self._sentinels = address.sentinels()
         try:
@@ -143,7 +145,7 @@ class BlockingConnection:
                 self._wait_out(error)
             else:
                 if self._down_since is not None:
-                    self._down_since = None
+                    self._down_since = self.refusal = None
                     self.recovered()
                 return replies
         raise ClusterError("The connection to Redis has been closed.")
@@ -164,10 +166,11 @@ class BlockingConnection:
             return self._explained(error)
 
     def _wait_out(self, error: Exception) -> None:
+        self.refusal = _UNAVAILABLE.get(_code(error) or "")
         if self._down_since is None:
             self._down_since = time.monotonic()
             if not self._closed.is_set():
-                self.lost(_UNAVAILABLE.get(_code(error) or ""))
+                self.lost(self.refusal)
         refused = isinstance(error, exceptions.AuthenticationError)
         if refused or time.monotonic() - self._down_since > self._patience:
             raise self._explained(error) from None
@@ -201,6 +204,11 @@ class BlockingConnection:
             form = "redis+sentinel" if self._sentinels else "redis"
             return ClusterError(
                 f"{where} wants a password, or refused this one. Give {form}://:PASSWORD@host:port."
+            )
+        if re.match("unknown command .(SCRIPT|SELECT)", str(error)):
+            return ClusterError(
+                f"{where} is a sentinel, or lacks commands that qitos needs. "
+                "For a sentinel, give redis+sentinel://host:26379/service."
             )
         if isinstance(error, exceptions.ResponseError):
             return ClusterError(f"{where} refused a command: {error}")
@@ -298,6 +306,12 @@ class Connection:
 
     def report_full(self) -> None:
         self._socket.report_full()
+
+    def trouble(self) -> str | None:
+        """Why Redis lets no job start, if it has said so."""
+        if refusal := self._socket.refusal:
+            return f"Redis at {self.address} {refusal}"
+        return str(RedisFull.at(self.address)) if self._socket.overfull_since < math.inf else None
 
     def stalled(self) -> RedisFull | None:
         """The error to end with, if Redis has been too full to start jobs beyond our patience."""

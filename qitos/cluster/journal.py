@@ -90,7 +90,9 @@ class RedisJournal(Journal):
 
     def restore_lost(self, entries: Iterable[Entry], source: BlobSource) -> None:
         """After a failover: those of `entries` that the new primary lacks."""
-        known = {key.decode() for key in self._connection.run("begin_restoring", self._writer[0])}
+        if (keys := self._connection.run("begin_restoring", *self._writer[:2])) is None:
+            raise LostRun()
+        known = {key.decode() for key in keys}
         self.restore((entry for entry in entries if entry.key not in known), source)
 
 

@@ -49,6 +49,10 @@ _OPENINGS = {
     "write_even_if_full()",
     "read_run": "if may_come_back(ARGV[3]) then return redis.error_reply('TRYAGAIN later') end",
     "probe": "",
+    **dict.fromkeys(
+        ("list_runs", "list_pools", "workers", "depth", "describe_queue"),
+        "write_even_if_full() prune_only_if_allowed()",
+    ),
 }
 """A full Redis holds back what begins new work: a run, a file, a job. Every other operation only
 records or ends work that is under way, and goes through. Just after a failover, jobs and

@@ -43,6 +43,8 @@ class SentinelUrl(NamedTuple):
         hosts = [
             (h.strip("[]"), int(port or 26379)) for h, port in re.findall(_HOST, found["hosts"])
         ]
+        if any(port > 65535 for _, port in hosts):
+            raise ValueError
         return SentinelUrl(hosts, unquote(found["service"]), options, login)
 
 

@@ -1,10 +1,13 @@
 """Redis fails over, refuses writes or fills up. The endpoint's log shows what was paid for."""
 
+import json
 import os
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +21,7 @@ from qitos.core.cancel import CancelToken
 from qitos.core.errors import ClusterError, UsageError
 from qitos.core.host import FileCacheSettings
 from qitos.core.limits import MIB
+from qitos.core.release import VERSION
 from qitos.engine import events
 from qitos.engine.blobs import SpooledBlobs, digest_of
 from qitos.engine.journal import Entry
@@ -204,11 +208,78 @@ def test_a_refusal_is_waited_out_or_explained(fault, server, tmp_path, backgroun
         with pytest.raises(ClusterError, match=cause):
             hasty.runs.create(new_run("other"))
         assert not storing.done()
+        assert cause in patient.trouble()
         mend()
         storing.result(30)
+        assert patient.trouble() is None
         server.client.script_flush()
         journal.put(warning("third"))
         assert [entry.key for entry in journal.entries()] == ["first", "second", "third"]
+
+
+@slow
+def test_the_health_check_says_why_redis_lets_no_job_start(server, tmp_path, start, background):
+    port = free_port()
+
+    def health():
+        with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", "/healthz")
+            reply = connection.getresponse()
+            return f"{reply.status} {reply.read().decode()}"
+        return ""
+
+    start("worker", "--redis", server.url, "--metrics-port", port)
+    eventually(lambda: health().startswith("200"))
+    server.client.config_set("maxmemory", 1)
+    eventually(lambda: re.match("503 .* is out of memory", health()))
+    server.client.config_set("maxmemory", 0)
+    eventually(lambda: health().startswith("200"))
+    cause, _ = fail_to_save(server, tmp_path, background)
+    assert cause in eventually(lambda: (said := health()).startswith("503") and said)
+
+
+def test_a_user_who_may_not_write_can_read(server):
+    redis = server.client
+    with Cluster(Address.parse(server.url)) as cluster:
+        record = cluster.runs.create(new_run("r"))
+        cluster.runs.journal("r", record.nonce).put(warning("w"))
+        cluster.runs.cancel("r")
+    # Whoever may write would replace or prune each of these.
+    redis.hset("qitos:pulse", "primary", "earlier")
+    redis.zadd("qitos:runs", {"expired": 1})
+    redis.sadd("qitos:pools", "gone")
+    redis.sadd("rq:workers:qitos.model", "rq:worker:gone")
+    redis.zadd("qitos:aside:qitos.model", {"qitos.model@5": 1})
+    redis.execute_command("ACL SETUSER reader on >secret ~* &* +@all -@write")
+    url = server.url.replace("//", "//reader:secret@")
+    for command in (["runs"], ["status"], ["show", "r"], ["export", "r"]):
+        assert (done := invoke(*command, "--redis", url)).exit_code == 0, done.stderr
+    with Client(url) as client, Cluster(Address.parse(url)) as cluster:
+        assert [event.kind for event in client.get("r").events()] == ["warning"]
+        assert cluster.jobs.depth(["qitos.model"]) == 0
+        with pytest.raises(ClusterError, match="refused a command"):
+            cluster.runs.create(new_run("other"))
+    assert invoke("status", "--redis", server.url).exit_code == 0
+    assert not redis.exists("qitos:pools", "rq:workers:qitos.model", "qitos:aside:qitos.model")
+
+
+@pytest.mark.parametrize(
+    ("about", "fits"),
+    [
+        ({"qitos": VERSION, "code": {"shop": "new", "other": "x"}}, True),
+        ({"qitos": VERSION}, True),
+        ({"qitos": VERSION, "code": {"shop": "old"}}, False),
+        ({}, False),
+    ],
+)
+def test_status_tells_of_jobs_set_aside_only_if_no_process_fits(about, fits, server):
+    redis, queue = server.client, "qitos.model@5,shop=new"
+    redis.rpush(f"rq:queue:{queue}", "job")
+    redis.zadd("qitos:aside:qitos.model", {queue: 1})
+    redis.sadd("rq:workers:qitos.model", "rq:worker:w")
+    redis.hset("rq:worker:w", "qitos", json.dumps(about))
+    shown = invoke("status", "--redis", server.url).stdout
+    assert ("holds 1 job only for shop new" not in shown) == fits
 
 
 @slow
@@ -290,7 +361,11 @@ def test_a_sentinel_url_is_shown_without_its_passwords(url, shown):
 
 
 @pytest.mark.parametrize(
-    "rest", [":secret@a", ":secret@a/", ":sec/secret@a/m", ":secret?@a/m", "a:secret/m", "a/m/x"]
+    "rest",
+    [
+        *(":secret@a", ":secret@a/", ":sec/secret@a/m", ":secret?@a/m"),
+        *("a:secret/m", "a/m/x", ":secret@a,b:99999/m"),
+    ],
 )
 def test_a_mistyped_sentinel_url_is_not_echoed(rest):
     with pytest.raises(UsageError, match=r"redis\+sentinel://") as refusal:
@@ -346,6 +421,9 @@ def test_what_is_wrong_with_a_sentinel_url_is_said(tmp_path):
             said = invoke("status", "--redis", f"redis+sentinel://{rest}").stderr
             assert cause in said
             assert "secret" not in said
+        for db in "01":
+            said = invoke("status", "--redis", f"redis://:secret2@{host}/{db}").stderr
+            assert "For a sentinel, give redis+sentinel://" in said
         url = f"redis+sentinel://:secret1@{host},127.0.0.1:{free_port()}/main{login}"
         sentinel.client.sentinel_set("main", "quorum", 2)
         said = invoke("doctor", "--redis", url, "--sandbox", "none").stdout

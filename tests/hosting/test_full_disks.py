@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import signal
 import threading
 from contextlib import closing
 from http.client import HTTPConnection
@@ -132,6 +133,27 @@ def test_an_orchestrator_hands_its_run_on_and_catches_up_when_there_is_room(
     assert len(endpoint.log) == ALL_CALLS
     shown = lambda: qitos("show", "r", "--json", env=home).json  # noqa: E731
     assert eventually(lambda: (run := shown())["answer"] and run)["usage"]["calls"] == ALL_CALLS
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 20_000_000), (40, 500_000)])
+def test_files_that_do_not_fit_fail_their_own_run_only(
+    count, size, disk, home, redis_url, start, scripted_endpoint, tmp_path
+):
+    files = [tmp_path / f"{number}.bin" for number in range(count)]
+    for file in files:
+        file.write_bytes(os.urandom(size))
+    model = {"model": "m", "base_url": scripted_endpoint({"*": echo}).url}
+    start("worker", "--redis", redis_url, *APP)
+    small = start("orchestrator", "--redis", redis_url, *APP, env=home)
+    with Client(redis_url, **model) as client:
+        large = client.submit("a", agent="apps.fanning:Fan", files=files)
+        with pytest.raises(QitosError, match=r"do not fit in .*history.db: they need 3\d MiB"):
+            large.result(60)
+        assert sum(one.stat().st_size for one in disk.path.glob("home/history.db*")) < 1_000_000
+        assert client.submit("b", agent="apps.fanning:Fan").result(60).answer == "<<b 0>>"
+        small.send(signal.SIGTERM).wait()
+        start("orchestrator", "--redis", redis_url, *APP)
+        assert large.resume().result(60).answer == "<<a 0>>"
 
 
 @pytest.mark.parametrize("on_the_disk", ["home", "out"])

@@ -1,6 +1,7 @@
 """A replica that was cut off becomes the primary, and so lacks the last writes."""
 
 import signal
+from contextlib import closing
 
 import pytest
 
@@ -8,7 +9,12 @@ from apps.fanning import Fan
 from qitos import Client
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
+from qitos.cluster.records import RunRecord, RunSpec
 from qitos.core.errors import ClusterError
+from qitos.engine.blobs import Contents, digest_of
+from qitos.engine.journal import keep_blobs
+from qitos_orchestrator.history import HistoryStore
+from qitos_orchestrator.restoring import Restorer
 from support.fanning import APP, Hold, fan, times_asked
 from support.processes import RedisServer, eventually
 from support.replication import Replicated
@@ -101,6 +107,30 @@ def test_runs_that_had_just_ended_stay_so(pair, start, scripted_endpoint):
         assert kept.result(60) == ending
         assert cancelled.result(60).status == "cancelled"
     assert times_asked(endpoint) == paid
+
+
+@pytest.mark.parametrize("let_go", ["before", "after"])
+def test_only_a_run_that_was_being_driven_comes_back(let_go, pair, tmp_path):
+    record, files = RunRecord.new(RunSpec(task="t", method="direct"), "r"), {digest_of(b"x"): b"x"}
+    with (
+        Cluster(Address.parse(pair.url)) as cluster,
+        HistoryStore(tmp_path / "home") as history,
+        closing(cluster.runs.inbox("driver", print)) as inbox,
+    ):
+        history.save_run(record, "driver")
+        history.save_entry(record.nonce, keep_blobs(files, Contents(files), history))
+        with closing(Restorer(cluster, history, inbox, None)) as restorer:
+            restorer.hold(record.nonce, "fence", detached=True)
+            if let_go == "before":  # Another has ended it since, and it has been collected.
+                restorer.let_go("fence")
+            pair.fail_over()
+            cluster.runs.forget("other")
+            assert inbox.failovers
+            if let_go == "after":
+                restorer.let_go("fence")
+        assert cluster.jobs.depth(["qitos.runs"]) == (let_go == "after")
+        for key in ("qitos:run:r", "qitos:run:r:entries", "qitos:files"):
+            assert pair.primary.client.exists(key) == (let_go == "after")
 
 
 def test_a_driver_gives_up_on_a_redis_that_stays_full(tmp_path):

@@ -34,8 +34,9 @@ class Monitor:
 
     def health(self) -> tuple[bool, str]:
         member, supervisor = self._member, self._member.supervisor
+        refusal = member.cluster.trouble()
         if not member.reaches_redis:
-            return False, "no connection to Redis"
+            return False, refusal or "no connection to Redis"
         if supervisor.draining:
             return True, "draining"
         if not supervisor.wanted:
@@ -45,7 +46,7 @@ class Monitor:
             return False, "no process is serving"
         if supervisor.is_crashing:
             return False, "its processes keep dying"
-        if reason := self._unable or (all(troubles) and troubles[0]):
+        if reason := self._unable or refusal or (all(troubles) and troubles[0]):
             return False, reason
         return True, "ok"
 
