@@ -119,11 +119,15 @@ class Driver:
             run.held = True
             with order.cancel.on_cancel(lambda: run.cancel.cancel(Abandoned())):
                 ending = self._see_through(run, order, outcome == "created")
-                short = self.history.trouble or (order.stand_by and resources.trouble())
-                if not (short and isinstance(ending.error, resources.HostError)):
+                if not isinstance(error := ending.error, resources.HostError):
                     return self._finish(run, ending)
-                if order.stand_by:
-                    raise Abandoned(short)  # For an orchestrator that has room.
+                short = self.history.trouble
+                if order.stand_by and (
+                    short or (resources.trouble_after(error) and run.hand_back(error))
+                ):
+                    raise Abandoned(str(error))  # For an orchestrator that has room.
+                if not short:
+                    return self._finish(run, ending)
                 self._release(run)  # Ending it in Redis would cut off its jobs' open requests.
                 used = {"usage": run.spent(), "seconds": run.seconds_used()}
                 return Ending(ending.record.changed(**used), error=ending.error)
@@ -161,7 +165,7 @@ class Driver:
             order.if_stuck(partial(self._until_ended, order, partial(conclude, reason)))
 
         try:
-            if order.local.catalog.versions and not (is_main or run.record.spec.in_python):
+            if order.local.catalog.has_own_code and not (is_main or run.record.spec.in_python):
                 return on_spare_thread(execute)
             with expendable(if_stuck if order.if_stuck else None):
                 try:

@@ -17,6 +17,7 @@ from qitos.core import clock
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, ClusterError, Halt, QitosError
 from qitos.core.release import VERSION
+from qitos.core.resources import MOST_HAND_BACKS, HostError
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
 from qitos.engine.blobs import BlobSource, Chunk
@@ -266,6 +267,16 @@ class LiveRun(Journal):
     def tell(self, event: events.JournalEvent) -> None:
         """Record an event about this hold on the run. Only the first of each kind is kept."""
         self.note(Entry.of(keys.for_event("", event.kind, self.fence), event))
+
+    def hand_back(self, error: HostError) -> bool:
+        """Say why this driver lets go. False if too many before it have."""
+        with self._lock:
+            said = [
+                one for one in self._entries.values() if isinstance(one.event, events.HandedBack)
+            ]
+        if may := sum(not one.path for one in said) < MOST_HAND_BACKS:
+            self.tell(events.HandedBack(message=f"{error} The run waits for another orchestrator."))
+        return may
 
     def spent(self) -> Usage:
         return self._spent

@@ -9,7 +9,7 @@ from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunRecord
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import BudgetExceeded, Cancelled, Halt, QitosError
-from qitos.core.resources import shortage
+from qitos.core.resources import shortage_under_users_code
 from qitos.engine.engine import EngineResult
 from qitos.engine.journal import jsonable
 from qitos.engine.sharing import Writer
@@ -73,7 +73,7 @@ class Ending:
             if error.result is None:
                 return Ending(record.changed(status="incomplete", stop_reason=reason), nothing)
             return Ending.of(record, error.result, None)
-        error = shortage(error) or error
+        error = shortage_under_users_code(error) or error
         failure = error if isinstance(error, QitosError) else _unexpected(error)
         ended = record.changed(status="failed", stop_reason="error", error=failure.to_json())
         return Ending(ended, error=error)

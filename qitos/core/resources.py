@@ -1,21 +1,27 @@
 """What a host can run short of: room on a disk, file descriptors, and memory."""
 
 import errno
+import gc
 import logging
 import os
 import resource
 import socket
 import tempfile
+import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from qitos.core.errors import QitosError
+from qitos.core.frames import are_ours
 from qitos.core.limits import MIB
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _SHORTAGES = (*NO_ROOM, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _FEWEST_INODES = 32
 _OWN_DESCRIPTORS, _DESCRIPTORS_PER_SLOT = 32, 2
+MOST_HAND_BACKS = 2
+"""Work that leaves host after host short is the cause itself, and fails at the next one."""
 _watched: dict[str, Path] = {}
 _warned_of: set[int] = set()
 
@@ -29,20 +35,43 @@ class HostError(QitosError):
 
 def shortage(error: BaseException | None) -> HostError | None:
     """The shortage behind `error`, if any, however often a library or a handler has wrapped it."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        if isinstance(error, HostError):
-            return error
-        if isinstance(error, OSError) and (message := _described(error)):
+    for one in _chain(error):
+        if isinstance(one, HostError):
+            return one
+        if isinstance(one, OSError) and (message := _described(one)):
             return HostError(message)
-        error = error.__cause__ or error.__context__
     return None
 
 
-def raise_shortage(error: BaseException) -> None:
+def shortage_under_users_code(error: BaseException) -> HostError | None:
+    """Their code may speak of another host's disk, or use up by itself what it then gives back."""
+    found = shortage(error)
+    for one in _chain(error) if found else ():
+        frames = [frame for frame, _ in traceback.walk_tb(one.__traceback__)]
+        if one is found or (isinstance(one, OSError) and are_ours(reversed(frames))):
+            return found
+    return HostError(message) if found and (message := trouble_after(error)) else None
+
+
+def trouble_after(error: BaseException) -> str | None:
+    """`trouble`, once the code that failed has let go of its open files."""
+    for one in _chain(error):
+        traceback.clear_frames(one.__traceback__)
+    gc.collect()
+    return trouble()
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def raise_shortage(error: BaseException, users_code: bool = False) -> None:
     """For a handler that would blame someone else for `error`, or pass over it."""
-    if found := shortage(error):
+    if found := shortage_under_users_code(error) if users_code else shortage(error):
         raise found from None
 
 

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -20,6 +21,7 @@ from typing import TypeVar
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, Halt
+from qitos.core.frames import are_ours
 
 T = TypeVar("T")
 IfStuck = Callable[[BaseException], object]
@@ -106,13 +108,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 
 
 def _is_ours(frame: FrameType | None) -> bool:
-    """Whether qitos's own code is running, or the standard library on its behalf."""
-    while frame:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in sys.stdlib_module_names:
-            return package in ("qitos", "qitos_workers", "qitos_orchestrator")
-        frame = frame.f_back
-    return True
+    return frame is None or are_ours(one for one, _ in traceback.walk_stack(frame))
 
 
 def _leave_behind(watches: list["Watch"], reason: BaseException, if_stuck: IfStuck) -> None:

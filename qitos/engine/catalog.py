@@ -193,6 +193,11 @@ class Catalog:
     def __contains__(self, name: str) -> bool:
         return name in self._code
 
+    @property
+    def has_own_code(self) -> bool:
+        """Whether it adds anything to its parent."""
+        return bool(self._own or self.versions)
+
     def names(self) -> list[str]:
         return list(self._code)
 

@@ -197,6 +197,10 @@ class Retried(Notice, kind="retry"): ...
 class Changed(Notice, kind="changed"): ...
 
 
+class HandedBack(Notice, kind="handed_back"):
+    """The host of this job, or of the run's driver, ran short."""
+
+
 class NoWorker(Notice, kind="no_worker"): ...
 
 

@@ -196,7 +196,7 @@ class Runtime(Scope):
                     raise
                 return timed_out()
             except (Exception, SystemExit) as error:
-                raise_shortage(error)
+                raise_shortage(error, users_code=True)
                 if not isinstance(error, QitosError):
                     return {"failure": f"{type(error).__name__}: {error}"}
                 if error.ends_run:
@@ -329,7 +329,7 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
     except Overrun as overrun:
         raise explained(overrun) from None
     except (Exception, SystemExit) as error:
-        raise_shortage(error)
+        raise_shortage(error, users_code=True)
         if isinstance(error, QitosError):
             raise
         raise JobFailed(

@@ -80,7 +80,7 @@ class Scope:
             except _Overtaken as overtaken:
                 entry = overtaken.entry
             except Exception as error:
-                raise_shortage(error)
+                raise_shortage(error, users_code=True)
                 if isinstance(error, QitosError) and not error.ends_run:
                     self.defer_failure(key, error)
                 raise

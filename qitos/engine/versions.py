@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from qitos.core.errors import UsageError
+from qitos.core.frames import OWN_PACKAGES
 
 Versions = Mapping[str, str]
 """By the name of each module."""
@@ -19,8 +20,7 @@ _MOST_FILES = 200
 
 def is_users(module_name: str) -> bool:
     package = module_name.partition(".")[0]
-    ours = package in ("qitos", "qitos_workers", "qitos_orchestrator")
-    return not ours and package not in sys.stdlib_module_names - {"__main__"}
+    return package not in OWN_PACKAGES and package not in sys.stdlib_module_names
 
 
 @cache

@@ -194,7 +194,7 @@ def _call(verifier: Callable[..., Any], task: str, answer: str) -> dict[str, Any
         try:
             returned = awaited(verifier(*unnamed, **named), current.cancel)
         except (Exception, SystemExit) as error:  # Most often from parsing a wrong answer.
-            raise_shortage(error)
+            raise_shortage(error, users_code=True)
             if isinstance(error, QitosError) and error.ends_run:
                 raise
             returned = False, f"{type(error).__name__}: {error}"

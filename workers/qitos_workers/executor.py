@@ -14,7 +14,7 @@ from qitos.cluster.store import store_for
 from qitos.cluster.ticker import Ticker
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, AuthenticationFailed, Cancelled, JobRefused
-from qitos.core.resources import HostError, trouble
+from qitos.core.resources import MOST_HAND_BACKS, HostError, trouble_after
 from qitos.engine import events, keys
 from qitos.engine.journal import Entry
 from qitos.engine.past import Past
@@ -85,11 +85,11 @@ class Executor:
         except LostRun:
             raise Cancelled("The job's run is gone.") from None
         except HostError as error:
-            if not (self._among_hosts and trouble()):
+            times = sum(isinstance(one.event, events.HandedBack) for one in earlier)
+            if not (trouble_after(error) and self._among_hosts) or times >= MOST_HAND_BACKS:
                 raise
-            # This process claims nothing until the trouble is over, so the job cannot circle.
-            waits = events.Warned(message=f"{error} The job waits for a worker that can do it.")
-            journal.note(Entry.of(keys.for_event("", waits.kind, self._name), waits))
+            waits = events.HandedBack(message=f"{error} The job waits for a worker that can do it.")
+            journal.note(Entry.of(keys.for_event(path, waits.kind, times), waits))
             raise Abandoned(str(error)) from None
         except JobRefused as error:
             raise JobRefused(f"Worker {self._name}: {error}") from None

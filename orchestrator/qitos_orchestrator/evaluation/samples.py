@@ -166,7 +166,7 @@ class SampleRunner:
         try:
             return vars(self.scorer.score(answer, sample.task, files))
         except (Exception, SystemExit) as error:
-            raise_shortage(error)
+            raise_shortage(error, users_code=True)
             return {"error": f"The scorer raised {type(error).__name__}: {error}"}
 
     def _score_in_a_run(self, sample: Sample, answer: Any, files: Workspace) -> Row:
