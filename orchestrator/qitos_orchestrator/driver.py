@@ -109,6 +109,7 @@ class Driver:
             record = record.changed(code={"qitos": VERSION, **order.local.catalog.versions})
         store = self.store if record.spec.store else None
         run = LiveRun(self.cluster, self.history, record, order.watch, store, order.local.catalog)
+        run.is_routed = bool(self._worker_check) and not self.cluster.address.in_process
         self._restorer.hold(record.nonce, run.fence, detached=order.stand_by)
         with self._lock:
             self._runs.setdefault(record.run_id, []).append(run)
@@ -174,6 +175,8 @@ class Driver:
                     if was_left_behind():  # The thread that took over ends the process.
                         threading.Event().wait()
         except BaseException as error:
+            if isinstance(error, Abandoned) and not isinstance(error, LostRun | StartOver):
+                run.let_calls_finish()
             return Ending.by(run.record, error)
 
     def _acquire(self, run: LiveRun, order: DriveOrder) -> str:
@@ -235,6 +238,7 @@ class Driver:
             workers_search=self._worker_check.can_search if self._worker_check else lambda: None,
             publish=pieces.publish if spec.options.stream else None,
             compact=True,
+            under_way=run.under_way,
             require_room=self.history.require_room,
         )
         store_for(spec.store, self.store, f"its driver {self.name}")
@@ -333,6 +337,8 @@ class Driver:
         for (run, job), under_way in zip(late, found, strict=True):
             run.check_job(job, under_way)
         if self._worker_check:
+            for run in self._held():
+                self._worker_check.note_who_fits(run)
             for run, lane in {(run, job.ticket.lane) for run, job in late}:
                 self._worker_check.warn_if_unserved(run, lane)
 

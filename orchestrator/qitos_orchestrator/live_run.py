@@ -13,7 +13,6 @@ from qitos.cluster import Cluster
 from qitos.cluster.payload import job_payload
 from qitos.cluster.records import RunRecord, Status
 from qitos.cluster.store import Store
-from qitos.core import clock
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, ClusterError, Halt, QitosError
 from qitos.core.release import VERSION
@@ -67,10 +66,11 @@ class LiveRun(Journal):
         self.fence = secrets.token_hex(8)
         self.cancel = CancelToken()
         self.held = False
-        self.since = clock.now()
-        """When its workers began, or else this hold. Workers that begin later may replace them."""
-        self.was_served = False
-        """Whether a worker has written to it during this hold."""
+        self.served_since: float | None = None
+        """When the oldest worker began that was seen to fit. Later ones may replace it."""
+        self.is_routed = True
+        """False where its workers are its own, and no others will come."""
+        self.under_way: list[str] = []
         self._moved_on: Versions = {}
         self._cluster = cluster
         self._history = history
@@ -153,7 +153,6 @@ class LiveRun(Journal):
 
         Whatever follows a file may name it, and waits its turn. A paid call does not.
         """
-        self.was_served = True
         with self._lock:
             behind = bool(self._backlog) and not isinstance(entry.event, events.Call)
             if behind or isinstance(entry.event, events.BlobsAdded):
@@ -211,6 +210,8 @@ class LiveRun(Journal):
         if self.held:
             waiting = self.record.changed(status=self.status("running"), usage=self._spent)
             self._history.save_run(waiting, self.session.process)
+            if self._winding_down:
+                self.wind_down()
             self._history.flush()  # Whoever is told of a question must be able to answer it.
 
     def status(self, otherwise: Status) -> Status:
@@ -230,7 +231,7 @@ class LiveRun(Journal):
 
     def await_answer(self, key: str) -> Entry:
         while (answer := self.get(key)) is None:
-            self.cancel.sleep(0.1)
+            self.wait(0.1)
         return answer
 
     def wait(self, seconds: float) -> None:
@@ -245,14 +246,27 @@ class LiveRun(Journal):
     def get(self, key: str) -> Entry | None:
         if entry := self._entries.get(key):
             return entry
-        self._require_wanted()
+        if self._winding_down and not self._is_within_a_tool(key):
+            self._require_wanted()
         return None
+
+    def _is_within_a_tool(self, key: str) -> bool:
+        """That tool may have had its effect, so a drain waits for it, but not for a person."""
+        path, around = keys.path_of(key), map(keys.path_of, list(self.under_way))
+        return not self._unanswered and any(keys.is_below(path, one) for one in around)
+
+    def let_calls_finish(self) -> None:
+        """In a drain, those that other threads of this run are making."""
+        while self._winding_down and self.under_way and not self.cancel.reason:
+            time.sleep(0.05)
 
     def put(self, entry: Entry) -> Entry:
         try:
             entry = self._redis.put(entry)
         except (ClusterError, Halt):
-            if isinstance(entry.event, events.Call):  # Paid for, so keep it for a resume.
+            if isinstance(
+                entry.event, events.Call | events.Tool
+            ):  # Paid for or done, so keep it for a resume.
                 self._keep(entry, in_redis=False)
             raise
         self._keep(entry)
@@ -293,7 +307,7 @@ class LiveRun(Journal):
     @property
     def code(self) -> Versions:
         """The versions that its workers must have."""
-        return {**self.catalog.versions, **self._moved_on}
+        return {**self.catalog.versions, **self._moved_on} if self.is_routed else {}
 
     def move_on_to(self, versions: Versions) -> None:
         """`check_job` then enqueues the jobs that wait again."""
@@ -342,4 +356,5 @@ class LiveRun(Journal):
         with self._lock:
             jobs = list(self._outstanding.values())
         for job in jobs:
-            job.deliver(job.ticket, Abandoned("The orchestrator is stopping."))
+            if not self._is_within_a_tool(job.ticket.key):
+                job.deliver(job.ticket, Abandoned("The orchestrator is stopping."))

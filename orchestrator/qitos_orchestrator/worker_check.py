@@ -71,7 +71,7 @@ class WorkerCheck:
             old, new = (
                 spelled({name: one[name] for name in differing}) for one in (run.code, theirs)
             )
-            if run.was_served and newest.about["born"] > run.since:
+            if run.served_since and newest.about["born"] > run.served_since:
                 run.move_on_to(theirs)
                 moved = events.Warned(
                     message=f"Its workers with {old} have gone, so the run goes on with {new}."
@@ -107,9 +107,12 @@ class WorkerCheck:
                         f"Worker {worker.name} does not have {name!r}. Start every worker with "
                         f"{_source_of(code)} (in tests, FakeCluster(apps=[...]))."
                     )
-        if run.code:
+        self.note_who_fits(run)
+
+    def note_who_fits(self, run: LiveRun) -> None:
+        if run.served_since is None and run.code:
             own = [one for lane in JOB_LANES for one in self._workers(lane) if _fits(one, run)]
-            run.since = min((one.about.get("born", run.since) for one in own), default=run.since)
+            run.served_since = min((one.about["born"] for one in own if one.about), default=None)
 
     def _require_store(self, store: str, lane: str) -> None:
         for worker in self._workers(lane):

@@ -39,6 +39,8 @@ class Claim:
     owner: str
     blank: bool
     """Whether the journal is known to hold nothing from within this job."""
+    came_back: bool = False
+    """Whether a worker gave it up or lost it since its driver last submitted it."""
 
 
 def is_bulk(queue: str) -> bool:
@@ -141,8 +143,18 @@ class JobStore:
         owner, own = secrets.token_hex(8), (round(lease * 1000), _code(code or {}))
         found = self._connection.run("claim", worker, owner, most, timestamp(), queue, *own)
         return [
-            Claim(name.decode(), queue, data, run.decode(), key.decode(), int(n), owner, blank == 1)
-            for name, data, run, key, n, blank in found
+            Claim(
+                name.decode(),
+                queue,
+                data,
+                run.decode(),
+                key.decode(),
+                int(n),
+                owner,
+                blank == 1,
+                back == b"1",
+            )
+            for name, data, run, key, n, blank, back in found
         ]
 
     def renew(self, claims: Iterable[Claim], lease: float = UNSUPERVISED_LEASE) -> list[JobLease]:

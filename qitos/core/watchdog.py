@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from queue import SimpleQueue
 from types import FrameType
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, Halt
@@ -27,9 +27,20 @@ T = TypeVar("T")
 IfStuck = Callable[[BaseException], object]
 
 _TICK = 0.1
-_INTERRUPT_AFTER = 1.0
-_LEAVE_AFTER = 2.0
-_LOST_AFTER = 10.0
+
+
+class _Steps(NamedTuple):
+    """Seconds from the cancel to each."""
+
+    interrupt: float
+    leave: float
+    lost: float
+
+
+_PROMPT = _Steps(1, 2, 10)
+_TOOL_IN_PLACE = _Steps(5, 6, 35)
+_TOOL_ON_SPARE_THREAD = _Steps(30, 5, 35)
+"""A tool that is interrupted loses its result, and a resume would repeat its effect."""
 _OWN_CODE_PACE = 0.1
 """Our own code gets ten times as long. It is likely to be storing a paid reply, or replaying."""
 
@@ -58,6 +69,7 @@ class _Thread:
         self.if_stuck: IfStuck | None = None
         self.left_behind = False
         self.ignored_for = 0.0
+        self.steps = _PROMPT
         self.interrupted = False
         self.lock = threading.Lock()
 
@@ -71,15 +83,22 @@ class _Thread:
             return
         before = self.ignored_for
         self.ignored_for += seconds * (_OWN_CODE_PACE if _is_ours(frames().get(self.id)) else 1)
+        steps = self.steps = self._steps_for(watches, reason)
         with self.lock:
-            if self.watches != watches or self.ignored_for < _INTERRUPT_AFTER:
+            if self.watches != watches:
                 return
-            if self.ignored_for >= _LEAVE_AFTER and self.if_stuck and not self.left_behind:
+            if self.ignored_for >= steps.leave and self.if_stuck and not self.left_behind:
                 self.left_behind = True
                 given = (watches, reason, self.if_stuck)
                 threading.Thread(target=_leave_behind, args=given, daemon=True).start()
-            if int(before * 3) != int(self.ignored_for * 3):  # Again, in case it was caught.
+            is_due = int(before * 3) != int(self.ignored_for * 3)  # Again, in case it was caught.
+            if is_due and self.ignored_for >= steps.interrupt:
                 self.interrupt(True)
+
+    def _steps_for(self, watches: list["Watch"], reason: BaseException) -> _Steps:
+        if isinstance(reason, Overrun) or not any(watch.may_finish for watch in watches):
+            return _PROMPT
+        return _TOOL_ON_SPARE_THREAD if self.if_stuck and not self.is_main else _TOOL_IN_PLACE
 
     def interrupt(self, wanted: bool) -> None:
         """With False, take back one that has not arrived."""
@@ -132,18 +151,23 @@ class Watch:
         cancel: CancelToken,
         seconds: float = math.inf,
         last_words: Callable[[BaseException], BaseException] = _unchanged,
+        counts_waits: bool = False,
+        may_finish: bool = False,
     ) -> None:
-        """After `seconds`, it cancels with `overrun`. Time off the token's clock does not count.
+        """After `seconds`, it cancels with `overrun`. Time off the clock counts if `counts_waits`.
 
         If the thread is left behind, `last_words` makes the reason into what its owner is told.
+        Code that `may_finish` gets longer after a cancel, and its result is kept even then.
         """
         self.cancel = cancel
         self.last_words = last_words
         self.overrun: Overrun | None = None
+        self.may_finish = may_finish
         self._left = seconds
+        self._counts_waits = counts_waits
 
     def spend(self, seconds: float) -> None:
-        if not self.cancel.is_waiting and not self.cancel.overdue:
+        if (self._counts_waits or not self.cancel.is_waiting) and not self.cancel.overdue:
             self._left -= seconds
         if self._left < -_TICK and not self.overrun:  # The first tick may have begun before it.
             self.overrun = Overrun()
@@ -172,7 +196,7 @@ class Watch:
             if thread.is_main and signal.getsignal(signal.SIGURG) is _on_signal:
                 signal.signal(signal.SIGURG, signal.SIG_DFL)  # By default it is ignored.
             thread.ignored_for = 0
-        if thread.left_behind:
+        if thread.left_behind and (error or self.overrun or not self.may_finish):
             raise Abandoned("Its work has gone on without this thread.")
         if isinstance(error, _Interrupted) and self.cancel.reason:
             raise self.cancel.reason from None
@@ -238,7 +262,7 @@ def was_left_behind() -> bool:
 
 def has_stuck_thread() -> bool:
     """Many that are left behind do return soon, as from a slow request. These have not."""
-    return any(one.left_behind and one.ignored_for > _LOST_AFTER for one in list(_watched))
+    return any(one.left_behind and one.ignored_for > one.steps.lost for one in list(_watched))
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from qitos.core.named import NamedAgent, is_agent
 from qitos.core.tool import Tool
 from qitos.engine.critic import Critic
 from qitos.engine.jobs import JobKind
-from qitos.engine.versions import is_users, version_of
+from qitos.engine.versions import declared_version, is_users, version_of
 
 _NAMESAKE = ", number "
 _RENAME = "Give each a name of its own, as in @job(name=...) or @tool(name=...)."
@@ -145,6 +145,7 @@ class Catalog:
         """What was added here. It may replace the parent's code, but must not clash with itself."""
         self.versions: dict[str, str] = dict(parent.versions) if parent else {}
         """Of the user's modules that its code comes from."""
+        self._declared: dict[str, str] = parent._declared if parent else {}
         for app in apps:
             found = load(app) if isinstance(app, str) else app
             if isinstance(found, ModuleType):
@@ -163,7 +164,11 @@ class Catalog:
 
     def _note_version(self, module: str | None) -> None:
         found = sys.modules.get(module) if module and is_users(module) else None
-        if module and found and (version := version_of(found)):
+        if not (module and found):
+            return
+        if declared := declared_version(found):  # It speaks for the modules that declare none.
+            self._declared = self.versions = self._declared | {_app_name(module): declared}
+        elif not self._declared and (version := version_of(found)):
             self.versions = self.versions | {_app_name(module): version}  # Other threads read it.
 
     def share(self, code: Any) -> str:

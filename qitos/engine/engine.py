@@ -113,7 +113,11 @@ class Engine(Generic[StateT]):
                     "budget, apart from max_steps. Give these to the outer run."
                 )
             inner = outer.inner(outer.next_path())
-            result = self.run_in(inner, task, **state_options)
+            try:
+                result = self.run_in(inner, task, **state_options)
+            except Exception:
+                outer.adopt_failures(inner)
+                raise
             inner.confirm_failures()
             outer.files = inner.files
             return result

@@ -168,7 +168,8 @@ class Runtime(Scope):
         """What the tool returned, as JSON data, or a `Failure`."""
 
         described: dict[str, Any] = {"name": action.name, "call": str(action)}
-        seconds = tools.time_limit(action.name) or self.options.tool_timeout
+        own_limit = tools.time_limit(action.name)
+        seconds = own_limit or self.options.tool_timeout
 
         def timed_out() -> dict[str, Any]:
             return {
@@ -185,7 +186,7 @@ class Runtime(Scope):
                 return StartOver()
 
             inner.session, started = self.session.inner(), clock.now()
-            watch = Watch(inner.cancel, seconds, last_words)
+            watch = Watch(inner.cancel, seconds, last_words, bool(own_limit), may_finish=True)
             try:
                 with watch:
                     value = tools.invoke(action)
@@ -264,7 +265,7 @@ class Runtime(Scope):
         """
         path = self.next_path()
         earlier = set(self._reusable.values())
-        tickets = [self._ticket(keys.child(path, n), job) for n, job in enumerate(jobs, 1)]
+        tickets = self._tickets(path, jobs)
         labels = {one.key: one.label for one in tickets if one.key not in earlier}
         if labels:
             self.note(events.Submitted(jobs=[{"key": key, "label": labels[key]} for key in labels]))
@@ -277,11 +278,21 @@ class Runtime(Scope):
         self.files = result.files if not result.error else self.files
         return result.unwrap()
 
-    def _ticket(self, path: str, job: Job) -> Ticket:
-        kind = self.share(job.kind)
-        args, kwargs = jsonable([job.args, job.kwargs], self.session.journal)
-        files = (job.files or self.files).digest
-        given = fingerprint([kind, args, kwargs, files])
+    def _tickets(self, path: str, jobs: Sequence[Job]) -> list[Ticket]:
+        journal, inputs = self.session.journal, {}
+        hashes: dict[str, str] = {}
+        for number, job in enumerate(jobs, 1):
+            args, kwargs = jsonable([job.args, job.kwargs], journal)
+            whole = [self.share(job.kind), args, kwargs, (job.files or self.files).digest]
+            place, given = keys.child(path, number), fingerprint(whole)
+            inputs[place] = job, whole, given
+            if not (job.reusable and (given in self._reusable or given in hashes.values())):
+                hashes[place] = given
+        moved = {} if self.standing else self.session.past.places_of_jobs(journal, path, hashes)
+        return [self._ticket(moved.get(place, place), *inputs[place]) for place in inputs]
+
+    def _ticket(self, path: str, job: Job, whole: list[Any], given: str) -> Ticket:
+        kind, args, kwargs, files = whole
         if job.reusable and given in self._reusable and path not in self.standing:
             key = self._reusable[given]
         else:
@@ -323,7 +334,7 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
             value = kind.function(*ticket.args, **ticket.kwargs)
         return {"value": jsonable(value, session.journal)}
 
-    watch = Watch(inner.cancel, seconds, explained)
+    watch = Watch(inner.cancel, seconds, explained, bool(kind.time_limit))
     try:
         data = inner.performing(perform)
     except Overrun as overrun:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from qitos.core import clock
 from qitos.core.errors import QitosError
 from qitos.core.resources import raise_shortage
-from qitos.engine import events, keys
+from qitos.engine import events, failures, keys
 from qitos.engine.call_hash import CallHasher
 from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.review import AwaitingPerson, Question, Topic, Verdict
@@ -45,6 +45,7 @@ class Scope:
         """The key for an input whose hash is `given`, or that of the standing work at `path`."""
         key, journal = keys.for_result(path, given), self.session.journal
         done = self.standing.get(path)
+        self.session.past.meet(path)
         if done and done[0] in (name, ""):
             return key if journal.get(key) else done[1]
         # The run now differs from the stored one, so later standing work no longer applies.
@@ -56,13 +57,18 @@ class Scope:
             journal.note(Entry.of(keys.for_event(path, changed.kind, given), changed))
         return key
 
-    def defer_failure(self, key: str, error: QitosError) -> None:
+    def defer_failure(self, key: str, error: Exception) -> None:
         """Journal a failure only once the code makes another call, and so has handled it.
 
         A handled failure must replay, or a resumed run would take another path and pay again.
         One that ended the run must be tried again, or resuming could never help.
         """
-        self._unconfirmed.append(Entry.of(key, events.Failed(error=error.to_json())))
+        if described := failures.described(error):
+            self._unconfirmed.append(Entry.of(key, events.Failed(error=described)))
+
+    def adopt_failures(self, inner: "Scope") -> None:
+        """Those that ended `inner` are handled if this scope goes on."""
+        self._unconfirmed += inner._unconfirmed
 
     def confirm_failures(self) -> None:
         while self._unconfirmed:
@@ -74,23 +80,29 @@ class Scope:
         replayed = entry is not None
         if entry is None:
             self.session.cancel.check()
-            started = clock.now()
+            entry = self._perform(key, perform)
+        if isinstance(event := entry.event, events.Failed):
+            raise failures.raised_again(event.error)
+        self.sharing.saw(entry)
+        return cast(ResultT, event), replayed
+
+    def _perform(self, key: str, perform: Callable[[], events.Result]) -> Entry:
+        started = clock.now()
+        self.session.under_way.append(key)
+        try:
             try:
                 result = perform()
             except _Overtaken as overtaken:
-                entry = overtaken.entry
+                return overtaken.entry
             except Exception as error:
                 raise_shortage(error, users_code=True)
-                if isinstance(error, QitosError) and not error.ends_run:
+                if not (isinstance(error, QitosError) and error.ends_run):
                     self.defer_failure(key, error)
                 raise
-            else:
-                result.started, result.process = started, self.session.process
-                entry = self.put_result(key, result)
-        if isinstance(event := entry.event, events.Failed):
-            raise QitosError.from_json(event.error)
-        self.sharing.saw(entry)
-        return cast(ResultT, event), replayed
+            result.started, result.process = started, self.session.process
+            return self.put_result(key, result)
+        finally:
+            self.session.under_way.remove(key)
 
     def put_result(self, key: str, result: events.Result) -> Entry:
         """Returns whichever is stored under the key."""

@@ -66,6 +66,8 @@ class Session:
     options: RunOptions = field(default_factory=RunOptions)
     inputs: str = ""
     """The digest of the files that the run began with."""
+    under_way: list[str] = field(default_factory=list)
+    """The keys of the model calls, tool calls and records that this process is making."""
     past: Past = field(default_factory=Past)
     workers_search: Callable[[], bool | None] = lambda: None
     """Whether the workers have a search provider. None where they go by `host`, or are unknown."""

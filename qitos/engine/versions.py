@@ -5,7 +5,6 @@ import hashlib
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -16,6 +15,7 @@ Versions = Mapping[str, str]
 """By the name of each module."""
 
 _MOST_FILES = 200
+_known: dict[ModuleType, tuple[object, str | None]] = {}
 
 
 def is_users(module_name: str) -> bool:
@@ -23,36 +23,55 @@ def is_users(module_name: str) -> bool:
     return package not in OWN_PACKAGES and package not in sys.stdlib_module_names
 
 
-@cache
+def declared_version(module: ModuleType) -> str | None:
+    declared = vars(module).get("CODE_VERSION")
+    if declared is not None and not re.fullmatch(r"[\w.+-]{1,64}", str(declared), re.ASCII):
+        raise UsageError(
+            f"CODE_VERSION in {module.__name__} may hold up to 64 letters, digits and .+-_."
+        )
+    return None if declared is None else str(declared)
+
+
 def version_of(module: ModuleType) -> str | None:
-    """Its `CODE_VERSION`, or else a hash of its source and of what it imports from its project."""
-    if (declared := vars(module).get("CODE_VERSION")) is not None:
-        if not re.fullmatch(r"[\w.+-]{1,64}", str(declared), re.ASCII):
-            raise UsageError(
-                f"CODE_VERSION in {module.__name__} may hold up to 64 letters, digits and .+-_."
-            )
-        return str(declared)
-    file = Path(vars(module).get("__file__") or "")
+    """A hash of its source, and of what it imports from its project, as when first asked."""
+    loaded, version = _known.get(module, (False, None))
+    if loaded is not module.__spec__:  # A reload gives it another.
+        version = _hash(Path(vars(module).get("__file__") or ""))
+        _known[module] = module.__spec__, version
+    return version
+
+
+def _hash(file: Path) -> str | None:
     if file.suffix != ".py" or not file.is_file():
         return None
     files, digest = [file], hashlib.blake2b(digest_size=4)
     for one in files:  # It grows as it is read.
-        source = one.read_bytes().replace(b"\r\n", b"\n")
-        digest.update(source)
-        found = dict.fromkeys(_imported(one, source))
+        lines = one.read_bytes().splitlines()
+        try:
+            tree = ast.parse(b"\n".join(lines))
+        except SyntaxError:  # Its import may be optional.
+            continue
+        for block in [node for node in reversed(tree.body) if _only_as_script(node)]:
+            del lines[block.lineno - 1 : block.end_lineno]
+            tree.body.remove(block)
+        digest.update(b"\n".join(lines).strip())
+        found = dict.fromkeys(_imported(one, tree))
         files += [new for new in found if new not in files][: _MOST_FILES - len(files)]
     return digest.hexdigest()
 
 
-def _imported(file: Path, source: bytes) -> Iterator[Path]:
-    root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+def _only_as_script(node: ast.stmt) -> bool:
+    """No worker runs it, and it is where a script's task is edited."""
+    is_plain_if = isinstance(node, ast.If) and not node.orelse
+    return is_plain_if and ast.unparse(vars(node)["test"]) == "__name__ == '__main__'"
+
+
+def _imported(file: Path, tree: ast.Module) -> Iterator[Path]:
+    folders = (one for one in file.parents if not (one / "__init__.py").exists())
+    root = next(folders, file.parents[-1])
     # Among installed packages, a project is one package.
     project = root / file.relative_to(root).parts[0] if root.name.endswith("-packages") else root
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except SyntaxError:  # Its import may be optional.
-        return
-    for node in nodes:
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             base, names = root, [one.name for one in node.names]
         elif isinstance(node, ast.ImportFrom):

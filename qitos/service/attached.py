@@ -1,5 +1,6 @@
 """`run(cluster=...)`: the loop runs in the caller's thread, and its jobs on the cluster."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -15,10 +16,12 @@ from qitos.cluster.records import RunSpec
 from qitos.core.errors import QitosError
 from qitos.core.host import HostSettings
 from qitos.core.options import RunOptions
+from qitos.engine import events
 from qitos.engine.blobs import SpooledBlobs
 from qitos.engine.engine import Engine, EngineResult
 from qitos.engine.inline import inline_runtime
 from qitos.engine.inputs import Files, gather
+from qitos.engine.journal import Entry
 from qitos.engine.workspace import Workspace
 from qitos.kit.environment import prepare_environment
 from qitos.recipes.methods import built_in_catalog
@@ -45,6 +48,12 @@ def _driver(address: Address, home: Path) -> Iterator[Driver]:
         closing(Driver(cluster, history, process_name())) as driver,
     ):
         yield driver
+
+
+def _say_why_it_waits(entry: Entry) -> None:
+    """Nothing else shows the caller this run's events."""
+    if isinstance(event := entry.event, events.NoWorker):
+        print(event.message, file=sys.stderr)
 
 
 def run_engine(
@@ -86,7 +95,7 @@ def run_engine(
         record = record_for(spec, run_id, earlier, lenient)
         local = replace(local, host=host or local.host)
         assembly = Assembly(engine, models, state_options)
-        ending = driver.drive(DriveOrder(record, local, inputs, assembly))
+        ending = driver.drive(DriveOrder(record, local, inputs, assembly, watch=_say_why_it_waits))
         if ending.error:
             raise ending.error
         if ending.result is None:

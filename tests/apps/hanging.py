@@ -17,6 +17,8 @@ def hang(how):
         print(os.getpid(), how, file=log)
     if how == "sleep":
         time.sleep(10**6)
+    elif how == "slow":
+        time.sleep(8)
     elif how == "regex":
         re.match(r"(a+)+$", "a" * 99 + "b")
     elif how == "exit":

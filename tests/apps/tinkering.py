@@ -18,15 +18,11 @@ def scribble() -> str:
 @tool
 def hoard() -> str:
     """Open files until no more can be, and wrap the error as a library would."""
-    opened = []
     try:
         while True:
-            opened.append(os.open(os.devnull, os.O_RDONLY))
+            os.open(os.devnull, os.O_RDONLY)
     except OSError:
         raise RuntimeError("the database is away") from None
-    finally:
-        for one in opened:
-            os.close(one)
 
 
 @job

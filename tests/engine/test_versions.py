@@ -44,6 +44,18 @@ def test_a_change_to_what_it_imports_is_another_version(version, name):
     assert version({name: FILES[name] + "NEW = 1\n"}) != version()
 
 
+def test_what_only_a_script_runs_is_no_part_of_it(version):
+    script = FILES["store/app.py"] + "\nif __name__ == '__main__':\n    print('a task')\n"
+    assert version({"store/app.py": script}) == version()
+
+
+def test_a_declared_version_speaks_for_every_module(tmp_path, monkeypatch):
+    (tmp_path / "pinned_tools.py").write_text("import qitos\nshout = qitos.tool(lambda: 1)\n")
+    (tmp_path / "pinned.py").write_text("from pinned_tools import shout\nCODE_VERSION = 3\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert Catalog(["pinned_tools", "pinned"]).versions == {"pinned": "3"}
+
+
 def test_an_app_may_name_its_version(version):
     assert version({"store/app.py": "CODE_VERSION = '2.1+abc'\n"}) == "2.1+abc"
     with pytest.raises(UsageError, match=r"CODE_VERSION in store\.app"):

@@ -10,7 +10,7 @@ from qitos import Action, Client, ToolRegistry, runtime
 from qitos.engine.inline import inline_runtime
 from support.cli import invoke
 from support.fanning import Hold, echo, times_asked
-from support.processes import eventually
+from support.processes import eventually, living
 
 slow = pytest.mark.slow
 
@@ -207,6 +207,52 @@ def test_a_draining_orchestrator_lets_go_of_a_run_that_waits_for_its_code(shop, 
     assert old.send(signal.SIGTERM).wait(30).code == 0
     shop.start("orchestrator")
     assert shop.result().answer == "<reply>v2"
+
+
+@slow
+def test_an_embedded_run_goes_on_when_its_app_is_edited(shop, serve, start):
+    hold = Hold("reply")
+    serve({"*": lambda request: hold(_last(request))})
+    run = start("orchestrate", "--agent", "shop:Shop", "--task", "job", "--json")
+    hold.reached()
+    shop.write(system="version 2")
+    (worker,) = living(run.descendants(), lambda one: "qitos.hosting.process" in one.cmdline())
+    worker.kill()
+    assert (run.wait().json["answer"], shop.refunds()) == ("<reply>version 2", ["17"])
+
+
+@slow
+def test_a_job_that_ran_through_a_resume_is_not_run_afresh_by_a_deploy(shop, serve):
+    hold = Hold("reply")
+    endpoint = serve({"*": lambda request: hold(_last(request))})
+    shop.deploy("worker")
+    run = shop.order("job")
+    hold.reached()
+    run.send(signal.SIGINT).wait()
+    resumed = shop.start("resume", "r", "--json")
+    eventually(lambda: invoke("export", "r", "--redis", shop.url).stdout.count('"driving"') == 2)
+    shop.deploy("worker", system="v2")
+    assert resumed.wait().json["answer"] == "<reply>v2"
+    assert (shop.refunds(), times_asked(endpoint)["read"]) == (["17"], 1)
+
+
+@slow
+def test_a_drain_lets_a_tool_finish_that_goes_on_to_ask_a_model(shop, serve):
+    hold = Hold("first")
+    endpoint = serve({"*": lambda request: hold(_last(request))})
+    app, asking = shop.folder / "shop.py", "[runtime().ask('n', n) for n in ('first', 'second')]"
+    app.write_text(app.read_text().replace('"refunded"', asking))
+    shop.start("worker")
+    old = shop.start("orchestrator")
+    shop.order("here", "--detach").wait()
+    hold.reached()
+    old.send(signal.SIGTERM)
+    eventually(lambda: "takes no more work" in old.stderr)
+    hold.release()
+    assert old.wait().code == 0
+    assert "reply" not in times_asked(endpoint)
+    shop.start("orchestrator")
+    assert (shop.result().status, shop.refunds()) == ("completed", ["17"])
 
 
 @slow

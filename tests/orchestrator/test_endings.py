@@ -73,14 +73,38 @@ def test_a_limit_must_be_a_positive_number(decorator, timeout):
         decorator(timeout=timeout)(print)
 
 
-def test_waiting_for_a_model_counts_against_no_limit(scripted_endpoint):
-    @tool(timeout=0.5)
+def test_waiting_for_a_model_counts_against_no_limit_of_the_run(scripted_endpoint):
     def ask():
         return runtime().ask("any", "Well?")
 
     endpoint = scripted_endpoint({"*": Delayed(1.5, "At last.")})
-    with inline_runtime(OpenAICompatibleModel(model="m", base_url=endpoint.url)) as root:
+    model = OpenAICompatibleModel(model="m", base_url=endpoint.url)
+    with inline_runtime(model, options=RunOptions(tool_timeout=0.5)) as root:
         assert root.call_tool(ToolRegistry([ask]), Action("ask")) == "At last."
+
+
+def test_a_tools_own_limit_ends_a_loop_of_model_calls(scripted_endpoint):
+    @tool(timeout=0.5)
+    def poll():
+        while True:
+            runtime().ask("any", "Yet?")
+
+    endpoint = scripted_endpoint({"*": Delayed(0.3, "No.")})
+    with inline_runtime(OpenAICompatibleModel(model="m", base_url=endpoint.url)) as root:
+        assert "time limit" in str(root.call_tool(ToolRegistry([poll]), Action("poll")))
+    assert len(endpoint.log) < 10
+
+
+@slow
+def test_a_tool_that_returns_after_its_run_has_ended_is_not_repeated(hung):
+    cluster = FakeCluster(ScriptedModel({"*": echo}), "apps.hanging")
+    with cluster, Client(cluster) as client:
+        run = client.submit("job/unlimited/slow", agent="hanger")
+        eventually(hung)
+        run.cancel()
+        eventually(lambda: "tool" in [event.kind for event in run.events()])
+        assert "returned on" in run.resume().result(60).answer
+    assert len(hung()) == 1
 
 
 def test_a_tool_stays_on_the_thread_that_made_its_connection():

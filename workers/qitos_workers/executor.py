@@ -40,10 +40,15 @@ class Executor:
         self._ticker = Ticker(self._cluster.gates.renew, 2)
 
     def __call__(self, claim: Claim, cancel: CancelToken) -> None:
-        self.perform(read_payload(claim.data), cancel, claim.orphaned, claim.blank)
+        self.perform(read_payload(claim.data), cancel, claim.orphaned, claim.blank, claim.came_back)
 
     def perform(
-        self, payload: Any, cancel: CancelToken, orphaned: int = 0, blank: bool = False
+        self,
+        payload: Any,
+        cancel: CancelToken,
+        orphaned: int = 0,
+        blank: bool = False,
+        came_back: bool = False,
     ) -> None:
         job = read_job(payload, self._local)
         ticket, path = job.ticket, keys.path_of(job.ticket.key)
@@ -68,7 +73,7 @@ class Executor:
             review=job.review,
             options=job.options,
             inputs=job.inputs,
-            past=Past.of_job(path, earlier),
+            past=Past.of_job(path, earlier, came_back),
             publish=pieces.publish if job.options.stream else None,
             counts_token_kinds=payload["version"] >= 3,
             compact=payload["version"] >= 4,

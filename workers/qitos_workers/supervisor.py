@@ -15,6 +15,7 @@ from qitos_workers.child import Pulse, reap, spawn
 log = logging.getLogger("qitos")
 _STEADY_AFTER = 10
 _LONGEST_BACK_OFF = 8
+_SILENT_AFTER = 5
 _REPLACE_SILENT_AFTER = 10
 _KILL_SILENT_AFTER = 30
 """It may yet wake and store the replies that it holds."""
@@ -63,6 +64,10 @@ class Supervisor:
 
     def names(self) -> list[str]:
         return [child.name for child in list(self._children)]
+
+    def silent(self) -> set[str]:
+        """The processes that are frozen or paused just now."""
+        return {one.name for one in list(self._children) if one.pulse.silent_for > _SILENT_AFTER}
 
     def tend(self) -> None:
         """Keep `wanted` processes serving. Each early exit delays the next restart more."""

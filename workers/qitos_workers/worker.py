@@ -1,6 +1,7 @@
 """An RQ worker made for waiting: one process holds hundreds of jobs, each on a thread."""
 
 import logging
+import math
 import threading
 import time
 from collections import Counter
@@ -160,6 +161,7 @@ class Worker(RqWorker):
             with self._changed:
                 self._threads -= 1
             cancel.cancel(Abandoned("The job has gone on without this thread."))
+            cancel.leased_until = math.inf  # If its tool does return, the result is still stored.
             self._settle(claim, reason)
 
         with expendable(if_stuck):
@@ -178,6 +180,7 @@ class Worker(RqWorker):
         failure = None
         if isinstance(error, Halt):
             outcome = "returned" if isinstance(error, Abandoned) else "dropped"
+            self._look_for_trouble()  # Or it could claim again the job that it has no room for.
         elif error:
             outcome, failure = "failed", as_failure(error)
             about = {"job": claim.job_id, "run": claim.run_id}
@@ -213,9 +216,12 @@ class Worker(RqWorker):
             else:
                 cancel.leased_until = lease
         self._jobs.sweep()
+        self._look_for_trouble()
+        self._announce()
+
+    def _look_for_trouble(self) -> None:
         if (trouble := self._find_trouble()) != self._trouble:
             log.warning("%s", f"Taking no work: {trouble}" if trouble else "Taking work again.")
             with self._changed:
                 self._trouble = trouble
                 self._changed.notify_all()
-        self._announce()

@@ -29,7 +29,7 @@ local function let_go(id, queue, owner)
 end
 
 local function requeue(id, queue)
-  call('HSET', job_key(id), 'status', 'queued')
+  call('HSET', job_key(id), 'status', 'queued', 'qitos_came_back', 1)
   push('LPUSH', queue, id, id) -- As a party of its own, so that it costs its run no turn.
 end
 
@@ -57,6 +57,7 @@ function ops.enqueue(run, id, key, queue, data, description, stamp, force, blank
     'description', description, 'created_at', stamp, 'enqueued_at', stamp,
     'result_ttl', FINISHED_TTL, 'failure_ttl', FAILED_TTL, 'qitos_run', run, 'qitos_key', key,
     'qitos_blank', blank, 'qitos_code', code)
+  if status and force == '0' then call('HDEL', job_key(id), 'qitos_came_back') end
   call('PEXPIRE', job_key(id), KEEP)
   -- No driver watches the job of a detached run, so RQ's sweep too must put it back.
   if key == '' then call('HSET', job_key(id), 'retries_left', 1000) end
@@ -74,7 +75,7 @@ end
 local function start(id, queue, worker, owner, stamp, lease, code)
   local key = job_key(id)
   local job = call('HMGET', key, 'status', 'data', 'qitos_run', 'qitos_key', 'qitos_orphaned',
-    'started_at', 'qitos_blank', 'qitos_code')
+    'started_at', 'qitos_blank', 'qitos_code', 'qitos_came_back')
   if job[1] ~= 'queued' then return nil end
   if job[8] and not fits(job[8], code) then
     call('HSET', key, 'origin', base_of(queue) .. '@' .. job[8])
@@ -90,7 +91,7 @@ local function start(id, queue, worker, owner, stamp, lease, code)
   hold(id, queue, owner, lease)
   -- If it was started before, that worker may still be writing.
   local blank = not job[6] and job[7] == '1'
-  return { id, job[2] or '', job[3] or '', job[4] or '', job[5] or '0', blank and 1 or 0 }
+  return { id, job[2] or '', job[3] or '', job[4] or '', job[5] or '0', blank and 1 or 0, job[9] or '0' }
 end
 
 function ops.claim(worker, owner, wanted, stamp, queue, lease, code)
