@@ -8,12 +8,12 @@ import sys
 import threading
 
 from qitos.core.tuning import loading_code, tune_interpreter
-from qitos_workers.child import await_settings, loaded
+from qitos_workers.child import await_settings
 
 
 def main() -> int:
     tune_interpreter()
-    receive = await_settings()  # Early, so that it dies with its parent even while importing.
+    receive, start_pulse = await_settings()  # Early, to die with its parent even while importing.
 
     with loading_code():
         from qitos.config.process import ProcessSettings
@@ -44,7 +44,7 @@ def main() -> int:
         log_to_stderr(f"%(asctime)s {given['name']}: %(message)s")
     try:
         with ClusterNode(settings, settings.local(), given["name"]) as node:
-            loaded.set()
+            start_pulse()
             if "alone" in given:
                 run_alone(node.handler, *given["alone"])
                 return 0

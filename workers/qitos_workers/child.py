@@ -14,8 +14,6 @@ from typing import Any
 from qitos.core.watchdog import has_stuck_thread
 
 _BEAT, _STUCK = b"\x01", b"\x02"
-loaded = threading.Event()
-"""The child sets it to start its pulse. Loading a large library may hold its interpreter."""
 _ahead: dict[Hashable, subprocess.Popen[bytes]] = {}
 
 
@@ -90,10 +88,11 @@ class Pulse:
             self.has_stuck_thread |= _STUCK in beats
 
 
-def await_settings() -> Callable[[], dict[str, Any]]:
+def await_settings() -> tuple[Callable[[], dict[str, Any]], Callable[[], None]]:
     """In the child. From here on it exits as soon as its parent is gone, even by `kill -9`.
 
-    Returns the function that waits for them.
+    Returns the function that waits for them, and the one that starts its pulse. That comes once it
+    has loaded its code, since a large library may hold the interpreter for long.
     """
     lifeline = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -102,15 +101,21 @@ def await_settings() -> Callable[[], dict[str, Any]]:
     os.dup2(2, 1)  # Its prints must not mix with the command's result.
     received: SimpleQueue[dict[str, Any]] = SimpleQueue()
 
+    begun = threading.Event()
+
+    def beat() -> None:
+        begun.set()
+        with suppress(BlockingIOError):
+            os.write(pulse, _STUCK if has_stuck_thread() else _BEAT)
+
     def listen() -> None:
         try:
             received.put(json.loads(lifeline.readline()))
             while not select.select([lifeline], [], [], 0.25)[0]:
-                if loaded.is_set():
-                    with suppress(BlockingIOError):
-                        os.write(pulse, _STUCK if has_stuck_thread() else _BEAT)
+                if begun.is_set():
+                    beat()
         finally:
             os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()
-    return received.get
+    return received.get, beat
