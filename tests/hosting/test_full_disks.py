@@ -12,6 +12,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from apps.fanning import Fan
 from qitos import Client, QitosError
 from support.fanning import APP, Hold, echo, fan
 from support.hosts import SmallDisk
@@ -146,11 +147,11 @@ def test_files_that_do_not_fit_fail_their_own_run_only(
     start("worker", "--redis", redis_url, *APP)
     small = start("orchestrator", "--redis", redis_url, *APP, env=home)
     with Client(redis_url, **model) as client:
-        large = client.submit("a", agent="apps.fanning:Fan", files=files)
-        with pytest.raises(QitosError, match=r"do not fit in .*history.db: they need 3\d MiB"):
-            large.result(60)
+        large = client.submit("a", agent=Fan, files=files)
+        assert (result := large.result(60)).status == "failed"
+        assert re.search(r"do not fit in .*history.db: they need 3\d MiB", str(result.error))
         assert sum(one.stat().st_size for one in disk.path.glob("home/history.db*")) < 1_000_000
-        assert client.submit("b", agent="apps.fanning:Fan").result(60).answer == "<<b 0>>"
+        assert client.submit("b", agent=Fan).result(60).answer == "<<b 0>>"
         small.send(signal.SIGTERM).wait()
         start("orchestrator", "--redis", redis_url, *APP)
         assert large.resume().result(60).answer == "<<a 0>>"
