@@ -73,7 +73,7 @@ class Driver:
         self._lock = threading.Lock()
         self._winding_down = False
         self._inbox = cluster.runs.inbox(name, self._receive)
-        self._restorer = Restorer(cluster, history, self._inbox, store)
+        self._restorer = Restorer(cluster, history, name, self._inbox, store)
         self._tickers = [Ticker(self._renew), Ticker(self._check_jobs, 2)]
 
     def drive(self, order: DriveOrder) -> Ending:
@@ -190,6 +190,9 @@ class Driver:
             )
             if outcome == "other":
                 raise UsageError(f"Another run on this cluster has the id {record.run_id}.")
+            if outcome == "gone":
+                said = f"Another driver took over the run {record.run_id}, which has left Redis."
+                raise Abandoned(said) if order.stand_by else UsageError(said)
             if outcome != "held":
                 return outcome
             if not order.stand_by and time.monotonic() > deadline:

@@ -36,10 +36,11 @@ class Restorer:
     """On a timer of its own, since files may take longer than a lease."""
 
     def __init__(
-        self, cluster: Cluster, history: HistoryStore, inbox: Inbox, store: Store | None
+        self, cluster: Cluster, history: HistoryStore, name: str, inbox: Inbox, store: Store | None
     ) -> None:
         self._cluster = cluster
         self._history = history
+        self._name = name
         self._inbox = inbox
         self._store = store
         self._failovers = inbox.failovers
@@ -83,7 +84,7 @@ class Restorer:
         # If we let it go before the failover, it may be missing because another has ended it.
         needs_job = was_driving and hold.detached and not record.ended
         if needs_job:
-            runs.create(record)
+            runs.put_back(record, self._name)
         store = self._store if record.spec.store else None
         # With no fence, since the new primary may never have heard of ours.
         journal = runs.journal(record.run_id, record.nonce, store=store)

@@ -27,8 +27,9 @@ RunLease = Literal["running", "cancelled", "lost"]
 
 
 class Acquisition(NamedTuple):
-    outcome: Literal["created", "acquired", "held", "ended", "other"]
-    """`created` if Redis did not have the run, and `other` if another run has its id."""
+    outcome: Literal["created", "acquired", "held", "ended", "gone", "other"]
+    """`created` if Redis did not have the run, `gone` if it has left Redis since another driver
+    had it, and `other` if another run has its id."""
     holder: str = ""
     """The driver that has it, if it is `held`."""
 
@@ -123,6 +124,10 @@ class RunStore:
         """Store a run as queued, with no driver asked for. If its id is taken, return that run."""
         self._connection.run("create", *_creation(record))
         return self.read(record.run_id) or record
+
+    def put_back(self, record: RunRecord, driver: str) -> None:
+        """`create`, unless another driver has had the run since this one."""
+        self._connection.run("create", *_creation(record), driver)
 
     def submit(
         self,

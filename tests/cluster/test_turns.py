@@ -205,3 +205,18 @@ def test_a_small_run_passes_a_large_one_at_the_sandbox(fan_on, scripted_endpoint
     assert small.result(45)
     assert large.result(45)
     assert log.read_text().split().index("small") < 10
+
+
+@pytest.mark.parametrize("how", ["its worker dies", "it is handed back"])
+def test_a_job_is_not_queued_again_once_its_run_has_ended(queues, how):
+    """After a deploy no worker might fit it, and it would wait for ever."""
+    queues.add("a", [0])
+    queues.add("b", [0])
+    claims = queues.claims(2)
+    queues.stores.runs.cancel("a")
+    if how == "its worker dies":
+        queues.stores.pools.bury("worker")
+    else:
+        for claim in claims:
+            queues.stores.jobs.settle("worker", claim, "returned")
+    assert queues.take(2) == "b0"

@@ -119,7 +119,7 @@ def test_only_a_run_that_was_being_driven_comes_back(let_go, pair, tmp_path):
     ):
         history.save_run(record, "driver")
         history.save_entry(record.nonce, keep_blobs(files, Contents(files), history))
-        with closing(Restorer(cluster, history, inbox, None)) as restorer:
+        with closing(Restorer(cluster, history, "driver", inbox, None)) as restorer:
             restorer.hold(record.nonce, "fence", detached=True)
             if let_go == "before":  # Another has ended it since, and it has been collected.
                 restorer.let_go("fence")
@@ -131,6 +131,23 @@ def test_only_a_run_that_was_being_driven_comes_back(let_go, pair, tmp_path):
         assert cluster.jobs.depth(["qitos.runs"]) == (let_go == "after")
         for key in ("qitos:run:r", "qitos:run:r:entries", "qitos:files"):
             assert pair.primary.client.exists(key) == (let_go == "after")
+
+
+def test_a_driver_that_lost_a_run_or_waited_for_it_cannot_put_it_back(redis_url):
+    record = RunRecord.new(RunSpec(task="t", method="direct"), "r")
+    with Cluster(Address.parse(redis_url)) as cluster:
+
+        def acquire(driver, revive=False, lease=10):
+            return cluster.runs.acquire(record, driver, driver, revive, lease).outcome
+
+        assert acquire("frozen", lease=0) == "created"
+        assert (acquire("next"), acquire("waiting")) == ("acquired", "held")
+        cluster.runs.finish(record.changed(status="completed"), "next")
+        cluster.runs.forget("r")
+        for driver in ("frozen", "waiting"):
+            cluster.runs.put_back(record, driver)
+            assert (acquire(driver), cluster.runs.read("r")) == ("gone", None)
+        assert acquire("frozen", revive=True) == "created"
 
 
 def test_a_driver_gives_up_on_a_redis_that_stays_full(tmp_path):

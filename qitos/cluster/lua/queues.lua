@@ -29,6 +29,11 @@ local function let_go(id, queue, owner)
 end
 
 local function requeue(id, queue)
+  local run, key = unpack(call('HMGET', job_key(id), 'qitos_run', 'qitos_key'))
+  -- Its run's end dropped only what was queued, and after a deploy no worker might ever take it.
+  if run and key ~= '' and not is_live(call('HGET', run_key(run), 'status')) then
+    return call('DEL', job_key(id))
+  end
   call('HSET', job_key(id), 'status', 'queued', 'qitos_came_back', 1)
   push('LPUSH', queue, id, id) -- As a party of its own, so that it costs its run no turn.
 end

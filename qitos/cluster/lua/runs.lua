@@ -8,8 +8,13 @@ local function keep_for(run, ms)
   if call('ZSCORE', HOLDERS, run) then hold_files_for(run, ms) end
 end
 
-function ops.create(run, nonce, record, listed)
+-- Exists if another driver has had the run since this one, whose copy of it is then out of date.
+local function behind_key(driver, nonce) return P .. ':behind:' .. driver .. ':' .. nonce end
+
+-- `driver` is one that would put a missing run back unasked. Answers -1 if it may not.
+function ops.create(run, nonce, record, listed, driver)
   if call('EXISTS', run_key(run)) == 1 then return 0 end
+  if driver and call('EXISTS', behind_key(driver, nonce)) == 1 then return -1 end
   call('HSET', run_key(run), 'nonce', nonce, 'record', record, 'status', 'queued')
   call('PEXPIRE', run_key(run), KEEP)
   if listed == '1' then
@@ -22,19 +27,24 @@ end
 -- `fence` is new for each hold on a run, and every write of a driver must show it.
 function ops.acquire(run, nonce, record, listed, driver, fence, revive, lease)
   local meta = run_key(run)
-  local created = ops.create(run, nonce, record, listed) == 1
+  local made = ops.create(run, nonce, record, listed, revive == '0' and driver)
+  if made == -1 then return { 'gone' } end
+  local created = made == 1
   local held = call('HMGET', meta, 'nonce', 'status', 'driver', 'fence', 'lease')
   if held[1] ~= nonce then return { 'other' } end
   if not is_live(held[2]) and revive == '0' then return { 'ended' } end
   local holder = held[4] ~= fence and held[3]
   -- A driver named PARENT/N dies with its parent.
   if holder and call('EXISTS', P .. ':dead:' .. holder, P .. ':dead:' .. string.match(holder, '^[^/]*')) == 0 then
-    if not leases_count() or not has_lapsed(tonumber(held[5]), holder) then return { 'held', holder } end
+    local holds = not leases_count() or not has_lapsed(tonumber(held[5]), holder)
+    if holder ~= driver then call('SET', behind_key(holds and driver or holder, nonce), 1, 'PX', KEEP) end
+    if holds then return { 'held', holder } end
   end
   call('HSET', meta, 'record', record, 'status', 'running', 'driver', driver, 'fence', fence,
     'lease', int(now() + lease))
   if not created then
     call('HDEL', meta, 'error')
+    call('DEL', behind_key(driver, nonce))
     keep_for(run, KEEP)
   end
   return { created and 'created' or 'acquired' }
