@@ -40,50 +40,37 @@ class WorkerCheck:
         return all(said) if said else None
 
     def warn_if_unserved(self, run: LiveRun, lane: str) -> bool:
-        workers = self._workers(lane)
-        troubles = [one.about.get("trouble") for one in workers]
-        if workers and all(troubles):
-            run.tell(
-                events.NoWorker(
-                    message=f"No worker can do this run's jobs, so it waits. {troubles[0]}"
-                )
-            )
-            return True
-        if workers:
-            return self._follow_deploy(run, lane, workers)
-        message = (
-            f"No worker serves this run's {lane} jobs, so it waits. Start one: "
-            f"qitos worker --redis '{self._cluster.address}'"
-        )
-        run.tell(events.NoWorker(message=message))
-        return True
+        if message := self._why_it_waits(run, lane):
+            _note(run, events.NoWorker(message=message))
+        return bool(message)
 
-    def _follow_deploy(self, run: LiveRun, lane: str, workers: list[WorkerInfo]) -> bool:
-        """A run whose workers have all been replaced moves on to the new ones. Else it waits."""
-        staying = [one for one in workers if not one.about.get("draining")]
-        if any(_fits(one, run) for one in staying or workers):
-            return False
-        newest = max(staying or workers, key=lambda one: one.about.get("born", 0))
+    def _why_it_waits(self, run: LiveRun, lane: str) -> str | None:
+        """A run whose workers have all been replaced moves on to the new ones instead."""
+        if not (workers := self._workers(lane)):
+            return (
+                f"No worker serves this run's {lane} jobs, so it waits. Start one: "
+                f"qitos worker --redis '{self._cluster.address}'"
+            )
+        if all(troubles := [one.about.get("trouble") for one in workers]):
+            return f"No worker can do this run's jobs, so it waits. {troubles[0]}"
+        workers = [one for one in workers if not one.about.get("draining")] or workers
+        if any(_fits(one, run) for one in workers):
+            return None
+        newest = max(workers, key=lambda one: one.about.get("born", 0))
         if "format" not in newest.about:
-            message = f"The run waits for a {lane} worker with qitos {VERSION}. All are older."
-        else:
-            theirs, differing = newest.about["code"], conflicts(run.code, newest.about["code"])
-            old, new = (
-                spelled({name: one[name] for name in differing}) for one in (run.code, theirs)
-            )
-            if run.served_since and newest.about["born"] > run.served_since:
-                run.move_on_to(theirs)
-                moved = events.Warned(
-                    message=f"Its workers with {old} have gone, so the run goes on with {new}."
-                )
-                run.note(Entry.of(keys.for_event("", moved.kind, fingerprint(new)), moved))
-                return False
-            message = (
-                f"The run's {lane} jobs need {old}, and worker {newest.name} has {new}, so "
-                "it waits. Give the workers and its driver the same code. See `qitos status`."
-            )
-        run.tell(events.NoWorker(message=message))
-        return True
+            return f"The run waits for a {lane} worker with qitos {VERSION}. All are older."
+        theirs = newest.about["code"]
+        differing = conflicts(run.code, theirs)
+        old, new = (spelled({name: one[name] for name in differing}) for one in (run.code, theirs))
+        if run.served_since and newest.about["born"] > run.served_since:
+            run.move_on_to(theirs)
+            said = f"Its workers with {old} have gone, so the run goes on with {new}."
+            _note(run, events.Warned(message=said))
+            return None
+        return (
+            f"The run's {lane} jobs need {old}, and worker {newest.name} has {new}, so it waits. "
+            "Give the workers and its driver the same code. See `qitos status`."
+        )
 
     def require(self, run: LiveRun, assembly: Assembly) -> None:
         """Name a worker that lacks the run's code or store, before any call is paid for."""
@@ -117,6 +104,13 @@ class WorkerCheck:
     def _require_store(self, store: str, lane: str) -> None:
         for worker in self._workers(lane):
             require_same(store, worker.about.get("store", store), f"worker {worker.name}")
+
+
+def _note(run: LiveRun, notice: events.Notice) -> None:
+    """Each message once for this hold."""
+    run.note(
+        Entry.of(keys.for_event("", notice.kind, fingerprint([run.fence, notice.message])), notice)
+    )
 
 
 def _fits(worker: WorkerInfo, run: LiveRun) -> bool:

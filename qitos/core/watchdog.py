@@ -271,14 +271,20 @@ def breathing() -> Iterator[None]:
 
     These hold the interpreter's lock but look for signals, and any handler lets go of that lock.
     """
-    if _local.thread.is_main:
-        signal.signal(signal.SIGVTALRM, lambda number, frame: None)
+    if _local.thread.is_main and signal.getsignal(signal.SIGVTALRM) is signal.SIG_DFL:
+        signal.signal(signal.SIGVTALRM, _breathe)
+    if is_ours := signal.getsignal(signal.SIGVTALRM) is _breathe:  # Without it, the signal kills.
         signal.siginterrupt(signal.SIGVTALRM, False)
         signal.setitimer(signal.ITIMER_VIRTUAL, _TICK, _TICK)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        if is_ours:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def _breathe(number: int, frame: FrameType | None) -> None:
+    """That it runs is enough."""
 
 
 def _reset_after_fork() -> None:

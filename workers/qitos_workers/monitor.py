@@ -41,7 +41,8 @@ class Monitor:
             return True, "draining"
         if not supervisor.wanted:
             return True, "ok"
-        troubles = [one.about.get("trouble") for one in member.workers if not one.about["draining"]]
+        heard = [one.about for one in member.workers if one.name not in supervisor.silent()]
+        troubles = [about.get("trouble") for about in heard if not about["draining"]]
         if not troubles:
             return False, "no process is serving"
         if supervisor.is_crashing:
