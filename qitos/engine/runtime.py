@@ -1,6 +1,5 @@
 """What agents, critics, jobs and tools use for anything slow or unrepeatable."""
 
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,8 +30,7 @@ from qitos.core.options import RunOptions
 from qitos.core.resources import raise_shortage
 from qitos.core.text import plain_answer
 from qitos.core.tool import ToolRegistry, explain
-from qitos.core.turns import work_for
-from qitos.core.watchdog import Overrun, StartOver, Watch, expendable, was_left_behind
+from qitos.core.watchdog import Overrun, StartOver, Watch
 from qitos.engine import events, keys
 from qitos.engine.active import activated as activated
 from qitos.engine.active import active_runtime as active_runtime
@@ -40,11 +38,12 @@ from qitos.engine.asking import PROMPTS, ask_until
 from qitos.engine.checkout import checked_out
 from qitos.engine.fan_out import gather_results
 from qitos.engine.file_cache import FileCache
+from qitos.engine.job_threads import JobThreads
 from qitos.engine.jobs import Job, JobKind, JobResult
 from qitos.engine.journal import Entry, fingerprint, jsonable
 from qitos.engine.routing import Router
 from qitos.engine.scope import Scope
-from qitos.engine.session import Deliver, Session, Ticket
+from qitos.engine.session import Session, Ticket
 from qitos.engine.standing import Standing, below
 from qitos.engine.workspace import Workspace
 
@@ -270,7 +269,8 @@ class Runtime(Scope):
         if labels:
             self.note(events.Submitted(jobs=[{"key": key, "label": labels[key]} for key in labels]))
         with waiting(), self.cancel.off_the_clock():
-            return gather_results(self, path, tickets, _Threads(self.session), quorum)
+            local = JobThreads(self.session, perform_job)
+            return gather_results(self, path, tickets, local, quorum)
 
     def run(self, job: Job) -> Any:
         """Run one job, go on with the files that it left, and return its value."""
@@ -351,30 +351,3 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
     if session.compact and inner.sharing.first_call:
         done.first_call = inner.sharing.first_call
     return inner.put_result(ticket.key, done)
-
-
-class _Threads:
-    """Runs jobs in this process."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    def submit(self, tickets: Sequence[Ticket], deliver: Deliver) -> None:
-        for ticket in tickets:
-            threading.Thread(target=self._run, args=(ticket, deliver), daemon=True).start()
-
-    def _run(self, ticket: Ticket, deliver: Deliver) -> None:
-        work_for(self._session.run_id, self._session.bulk)
-
-        def if_stuck(reason: BaseException) -> None:
-            if isinstance(reason, StartOver):
-                self._run(ticket, deliver)
-            else:
-                deliver(ticket, reason)
-
-        with expendable(if_stuck):
-            try:
-                deliver(ticket, perform_job(self._session, ticket))
-            except BaseException as error:
-                if not was_left_behind():
-                    deliver(ticket, error)
