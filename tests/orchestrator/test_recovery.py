@@ -109,6 +109,40 @@ def test_a_job_that_kills_its_worker_fails_alone(qitos, scripted_endpoint, tmp_p
     assert len(deaths.read_text().split()) == 4
 
 
+def test_a_child_that_cannot_start_counts_as_no_death_of_its_job(
+    redis_url, start, scripted_endpoint, tmp_path
+):
+    (tmp_path / "fussy.py").write_text(
+        "import pathlib\n"
+        "if pathlib.Path('broken').exists():\n"
+        "    print('refused', flush=True)\n"
+        "    raise OSError\n"
+    )
+    holds = [Hold("a 0")]
+    endpoint = scripted_endpoint({"*": lambda request: holds[-1](request)})
+    given = ("worker", "--redis", redis_url, *APP, "--app", "fussy")
+    pool = start(*given)
+    run = start(*fan(endpoint, "a", "--redis", redis_url))
+    for last in (False, True):
+        holds[-1].reached()
+        holds.append(Hold() if last else Hold("a 0"))
+        doomed, pool = pool, start(*given)
+        serving_process(pool)
+        eventually(lambda: len(pools(redis_url)[0]["versions"][0]["processes"]) == 2)
+        if last:
+            (tmp_path / "broken").touch()
+        serving_process(doomed).kill()
+        doomed.send(signal.SIGTERM).wait()
+    eventually(lambda: pool.stderr.count("refused") > 2)
+    (tmp_path / "broken").unlink()
+    assert run.wait().json["answer"] == "<<a 0>>"
+
+
+def pools(url):
+    with Client(url) as client:
+        return client.status()["pools"]
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_an_embedded_run_resumes(tmp_path, start, qitos, scripted_endpoint, number):
     hold = Hold("a 1")

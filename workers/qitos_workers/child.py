@@ -74,18 +74,19 @@ class Pulse:
         self._pipe = child.stdout.fileno()
         os.set_blocking(self._pipe, False)
         self._taken = time.monotonic()
-        self._has_begun = False
+        self.has_begun = False
         self.silent_for = 0.0
         self.has_stuck_thread = False
 
     def take(self) -> None:
         """Call it often. Time in which the caller was paused too does not count."""
         last, self._taken = self._taken, time.monotonic()
-        self.silent_for += min(self._taken - last, 1) if self._has_begun else 0
+        self.silent_for += min(self._taken - last, 1) if self.has_begun else 0
         with suppress(BlockingIOError):
-            beats = os.read(self._pipe, 65536)
-            self._has_begun, self.silent_for = True, 0
-            self.has_stuck_thread |= _STUCK in beats
+            said = os.read(self._pipe, 65536)
+            self.has_stuck_thread |= _STUCK in said
+            if _BEAT in said or _STUCK in said:
+                self.has_begun, self.silent_for = True, 0
 
 
 def await_settings() -> tuple[Callable[[], dict[str, Any]], Callable[[], None]]:

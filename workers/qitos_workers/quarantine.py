@@ -74,6 +74,9 @@ class Quarantine:
                     pulse.take()
             code = reap(child)
             self._bury(name)
+            if not pulse.has_begun:  # As in an outage of Redis, which is no fault of the job's.
+                cancel.sleep(1)
+                raise Abandoned("No process could be started for the job.")
             return code, outcome.read()
 
 
