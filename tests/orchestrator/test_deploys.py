@@ -118,7 +118,7 @@ def test_a_reworded_prompt_repeats_nothing(shop, serve, where):
     assert shop.result().answer == "<reply>v2"
     assert (shop.refunds(), times_asked(endpoint)["read"]) == (["17"], 1)
     assert json.loads(invoke("show", "r", "--json", "--redis", shop.url).stdout)["code"] == begun
-    (running,) = shop.status()["pools"][0]["versions"]
+    (running,) = eventually(lambda: shop.status()["pools"][0]["versions"])
     assert begun.keys() == {"qitos", "shop"}
     assert running["code"]["shop"] != begun["shop"]
 
