@@ -123,6 +123,9 @@ class ScriptedEndpoint:
     async def _stop(self) -> None:
         """Cut every connection, as a server that dies would."""
         self._stopping = True
+        # asyncio would leave open a connection that it has accepted and not yet set up.
+        asyncio.get_running_loop().remove_reader(self._listener.sockets[0])
+        await asyncio.sleep(0)
         self._listener.close()
         while True:
             await asyncio.sleep(0)

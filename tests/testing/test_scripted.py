@@ -1,5 +1,8 @@
+import gc
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -119,3 +122,16 @@ def test_a_blocked_function_holds_up_neither_other_requests_nor_the_exit():
         assert isinstance(stuck.exception(), errors.EndpointUnavailable)
     free.set()
     assert (endpoint.log[0].status, endpoint.log[0].hung_up) == (None, False)
+
+
+def test_a_stop_cuts_the_connections_that_have_only_just_arrived():
+    gc.disable()  # A collection would close a socket that was left open.
+    try:
+        for _ in range(200):
+            with ScriptedEndpoint({}) as endpoint:
+                client = socket.create_connection(("127.0.0.1", endpoint.port), timeout=10)
+            with client, suppress(ConnectionError):
+                client.sendall(b"G")  # The kernel may have dropped it without telling the client.
+                assert client.recv(1) == b""
+    finally:
+        gc.enable()
