@@ -31,6 +31,7 @@ from qitos_orchestrator.history import HistoryStore
 
 Watch = Callable[[Entry], None]
 _CHECK_AFTER = 2.0
+_STOPPING = "The orchestrator is stopping."
 
 
 @dataclass
@@ -142,9 +143,8 @@ class LiveRun(Journal):
         """The time during which the run had a driver, without the gaps before each resume."""
         with self._lock:
             entries = sorted(self._entries.values(), key=lambda entry: entry.at)
-        preparing = (
-            events.StandingFixed | events.Resumed | events.BlobsAdded
-        )  # All before `Driving`.
+        # These come before `Driving`.
+        preparing = events.StandingFixed | events.Resumed | events.BlobsAdded
         spans = pairwise(one for one in entries if not isinstance(one.event, preparing))
         return sum(b.at - a.at for a, b in spans if not isinstance(b.event, events.Driving))
 
@@ -236,18 +236,15 @@ class LiveRun(Journal):
 
     def wait(self, seconds: float) -> None:
         """For something that may never come, and so must not hold up a drain."""
-        self._require_wanted()
-        self.cancel.sleep(seconds)
-
-    def _require_wanted(self) -> None:
         if self._winding_down:
-            raise Abandoned("The orchestrator is stopping.")
+            raise Abandoned(_STOPPING)
+        self.cancel.sleep(seconds)
 
     def get(self, key: str) -> Entry | None:
         if entry := self._entries.get(key):
             return entry
         if self._winding_down and not self._is_within_a_tool(key):
-            self._require_wanted()
+            raise Abandoned(_STOPPING)
         return None
 
     def _is_within_a_tool(self, key: str) -> bool:
@@ -264,9 +261,8 @@ class LiveRun(Journal):
         try:
             entry = self._redis.put(entry)
         except (ClusterError, Halt):
-            if isinstance(
-                entry.event, events.Call | events.Tool
-            ):  # Paid for or done, so keep it for a resume.
+            # Paid for or done, so keep it for a resume.
+            if isinstance(entry.event, events.Call | events.Tool):
                 self._keep(entry, in_redis=False)
             raise
         self._keep(entry)
@@ -285,10 +281,8 @@ class LiveRun(Journal):
     def hand_back(self, error: HostError) -> bool:
         """Say why this driver lets go. False if too many before it have."""
         with self._lock:
-            said = [
-                one for one in self._entries.values() if isinstance(one.event, events.HandedBack)
-            ]
-        if may := sum(not one.path for one in said) < MOST_HAND_BACKS:
+            own = [one.event for one in self._entries.values() if not one.path]
+        if may := sum(isinstance(one, events.HandedBack) for one in own) < MOST_HAND_BACKS:
             self.tell(events.HandedBack(message=f"{error} The run waits for another orchestrator."))
         return may
 
@@ -319,9 +313,9 @@ class LiveRun(Journal):
     def submit(self, tickets: Sequence[Ticket], deliver: Deliver) -> None:
         self._history.require_room()
         in_process, store = self._cluster.address.in_process, self.record.spec.store
-        code = {"code": self.code}
+        code = self.code
         jobs = [
-            _Outstanding(one, deliver, job_payload(self.session, one, in_process, store) | code)
+            _Outstanding(one, deliver, job_payload(self.session, one, in_process, store, code))
             for one in tickets
         ]
         with self._lock:
@@ -357,4 +351,4 @@ class LiveRun(Journal):
             jobs = list(self._outstanding.values())
         for job in jobs:
             if not self._is_within_a_tool(job.ticket.key):
-                job.deliver(job.ticket, Abandoned("The orchestrator is stopping."))
+                job.deliver(job.ticket, Abandoned(_STOPPING))

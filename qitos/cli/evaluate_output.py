@@ -47,10 +47,8 @@ class _Progress:
 
     def watch(self, entry: Entry) -> None:
         """Show each warning once, though thousands of runs may give it."""
-        event, shown = (
-            entry.event,
-            (events.Retried, events.Warned, events.NoWorker, events.HandedBack),
-        )
+        event = entry.event
+        shown = (events.Retried, events.Warned, events.NoWorker, events.HandedBack)
         if not isinstance(event, shown) or entry.at < clock.now() - 10:
             return
         message, is_retry = one_line(str(event.message), 400), isinstance(event, events.Retried)

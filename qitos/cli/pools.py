@@ -20,7 +20,7 @@ from qitos.core.errors import UsageError
 from qitos.core.release import VERSION
 from qitos.core.terminal import one_line
 from qitos.core.text import counted
-from qitos.engine.versions import spelled
+from qitos.engine.versions import conflicts, spelled
 from qitos.service import pools as live_pools
 
 _FIRST_ROUTED_FORMAT = 5
@@ -111,7 +111,7 @@ def _queue_row(queue: dict[str, Any]) -> list[Any]:
 def _can_take(group: dict[str, Any], jobs: dict[str, Any]) -> bool:
     """As `fits` in `lua/routing.lua`, from what these processes say of themselves."""
     reads = formats.JOB.version if group["qitos"] == VERSION else _FIRST_ROUTED_FORMAT
-    same = all(group["code"].get(app, needed) == needed for app, needed in jobs["code"].items())
+    same = not conflicts(jobs["code"], group["code"])
     return bool(group["qitos"]) and jobs["format"] <= reads and same
 
 

@@ -17,6 +17,7 @@ from qitos.engine.budget import RuntimeBudget
 from qitos.engine.review import Topic
 from qitos.engine.routing import Router
 from qitos.engine.session import Session, Ticket
+from qitos.engine.versions import Versions
 
 # On fakeredis the workers are threads of this process, so any model can serve them as it is.
 _local_models: WeakValueDictionary[int, Model] = WeakValueDictionary()
@@ -45,7 +46,11 @@ def _spec_json(model: Model) -> dict[str, Any] | None:
 
 
 def job_payload(
-    session: Session, ticket: Ticket, in_process: bool, store: str | None = None
+    session: Session,
+    ticket: Ticket,
+    in_process: bool,
+    store: str | None = None,
+    code: Versions | None = None,
 ) -> dict[str, Any]:
     return {
         **vars(ticket),
@@ -59,7 +64,7 @@ def job_payload(
         "options": session.options.model_dump(exclude_defaults=True),
         "inputs": session.inputs,
         "store": store,
-        "code": session.catalog.versions,
+        "code": code or {},
     }
 
 
