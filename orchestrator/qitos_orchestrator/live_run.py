@@ -69,6 +69,8 @@ class LiveRun(Journal):
         self.held = False
         self.served_since: float | None = None
         """When the oldest worker began that was seen to fit. Later ones may replace it."""
+        self.first_job_at: float | None = None
+        """Stands in for that if the worker came and went between two looks at the cluster."""
         self.is_routed = True
         """False where its workers are its own, and no others will come."""
         self.under_way: list[str] = []
@@ -183,6 +185,8 @@ class LiveRun(Journal):
         self._keep(entry)
         if isinstance(event, events.Verdict):
             self._wake_the_asker(entry)
+        if isinstance(event, events.JobStarted) and event.job in self._outstanding:
+            self.first_job_at = self.first_job_at or entry.at
         failed = event if isinstance(event, events.JobError) else None
         with self._lock:
             waiting = self._outstanding.pop(failed.job if failed else entry.key, None)

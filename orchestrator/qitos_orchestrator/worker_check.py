@@ -62,7 +62,7 @@ class WorkerCheck:
         theirs = newest.about["code"]
         differing = conflicts(run.code, theirs)
         old, new = (spelled({name: one[name] for name in differing}) for one in (run.code, theirs))
-        if run.served_since and newest.about["born"] > run.served_since:
+        if (served := run.served_since or run.first_job_at) and newest.about["born"] > served:
             run.move_on_to(theirs)
             said = f"Its workers with {old} have gone, so the run goes on with {new}."
             _note(run, events.Warned(message=said))

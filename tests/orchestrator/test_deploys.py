@@ -195,6 +195,24 @@ def test_a_run_moves_on_when_only_its_workers_are_deployed(shop, serve):
 
 
 @slow
+def test_a_run_moves_on_though_its_driver_never_saw_the_old_worker(shop, serve):
+    hold = Hold("reply")
+    serve({"*": lambda request: hold(_last(request))})
+    orchestrator = shop.start("orchestrator", "--lease", 120)
+    shop.order("job", "--detach").wait()
+    eventually(lambda: "No worker serves" in invoke("show", "r", "--redis", shop.url).stdout)
+    paused = orchestrator.descendants()
+    for process in paused:
+        process.suspend()
+    shop.deploy("worker")
+    hold.reached()
+    shop.deploy("worker", system="v2")
+    for process in paused:
+        process.resume()
+    assert (shop.result().answer, shop.refunds()) == ("<reply>v2", ["17"])
+
+
+@slow
 def test_a_draining_orchestrator_lets_go_of_a_run_that_waits_for_its_code(shop, serve):
     serve({"*": lambda request: echo(_last(request))})
     app = shop.folder / "shop.py"
