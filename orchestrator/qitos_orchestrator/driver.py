@@ -37,7 +37,8 @@ from qitos.engine.session import Session
 from qitos.engine.workspace import Workspace
 from qitos.kit.environment import prepare_environment
 from qitos_orchestrator.assembly import assemble
-from qitos_orchestrator.history import HistoryStore, HistoryUnwritable
+from qitos_orchestrator.history import HistoryStore
+from qitos_orchestrator.history_file import HistoryUnwritable
 from qitos_orchestrator.live_run import LiveRun
 from qitos_orchestrator.orders import DriveOrder as DriveOrder
 from qitos_orchestrator.orders import Ending as Ending
