@@ -6,8 +6,7 @@ import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from http.client import HTTPConnection
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -28,7 +27,7 @@ from qitos.engine.journal import Entry
 from qitos.engine.workspace import Workspace
 from support.cli import invoke
 from support.fanning import APP, Hold, fan, times_asked
-from support.processes import RedisServer, eventually, free_port
+from support.processes import RedisServer, eventually, free_port, get
 from support.replication import Replicated
 
 ANSWER = "<<a 0> <a 1> <a 2>>"
@@ -222,11 +221,7 @@ def test_the_health_check_says_why_redis_lets_no_job_start(server, tmp_path, sta
     port = free_port()
 
     def health():
-        with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as connection:
-            connection.request("GET", "/healthz")
-            reply = connection.getresponse()
-            return f"{reply.status} {reply.read().decode()}"
-        return ""
+        return "{} {}".format(*get(port, "/healthz"))
 
     start("worker", "--redis", server.url, "--metrics-port", port)
     eventually(lambda: health().startswith("200"))

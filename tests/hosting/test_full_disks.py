@@ -6,8 +6,6 @@ import re
 import secrets
 import signal
 import threading
-from contextlib import closing
-from http.client import HTTPConnection
 from urllib.request import urlopen
 
 import pytest
@@ -16,7 +14,7 @@ from apps.fanning import Fan
 from qitos import Client, QitosError
 from support.fanning import APP, Hold, echo, fan
 from support.hosts import SmallDisk
-from support.processes import QITOS, eventually, free_port, is_alive
+from support.processes import QITOS, eventually, free_port, get, is_alive
 
 pytestmark = pytest.mark.slow
 
@@ -111,12 +109,6 @@ def test_on_a_cluster_redis_keeps_what_was_paid(disk, home, staffed_url, qitos, 
     assert len(endpoint.log) == ALL_CALLS
 
 
-def health(port):
-    with closing(HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", "/healthz")
-        return connection.getresponse().read().decode()
-
-
 def test_an_orchestrator_hands_its_run_on_and_catches_up_when_there_is_room(
     disk, home, redis_url, start, qitos, scripted_endpoint
 ):
@@ -128,7 +120,7 @@ def test_an_orchestrator_hands_its_run_on_and_catches_up_when_there_is_room(
     eventually(lambda: "its disk is full" in full.stderr and len(endpoint.log) == ALL_CALLS - 1)
     with Client(redis_url) as client:
         eventually(lambda: client.get("r").status() == "queued")
-        eventually(lambda: "its disk is full" in health(port))
+        eventually(lambda: "its disk is full" in get(port, "/healthz")[1])
         disk.free()
         assert client.get("r").result(60).status == "completed"
     assert len(endpoint.log) == ALL_CALLS

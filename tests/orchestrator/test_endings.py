@@ -4,8 +4,6 @@ import json
 import signal
 import sqlite3
 import time
-import urllib.error
-import urllib.request
 
 import psutil
 import pytest
@@ -19,7 +17,7 @@ from qitos.testing import FakeCluster, ScriptedModel
 from qitos.testing.scripted import Delayed
 from support.cli import invoke
 from support.fanning import Hold, echo, times_asked
-from support.processes import eventually, free_port, is_alive
+from support.processes import eventually, free_port, get, is_alive
 
 APP = ("--app", "apps.hanging")
 slow = pytest.mark.slow
@@ -39,14 +37,8 @@ def hanger(task, *more):
 
 
 def health(port):
-    try:
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}/healthz", timeout=9) as reply:
-            return json.load(reply)["state"]
-    except urllib.error.HTTPError as refusal:
-        with refusal:
-            return json.load(refusal)["state"]
-    except urllib.error.URLError:
-        return None
+    status, said = get(port, "/healthz")
+    return status and json.loads(said)["state"]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,6 @@ import shlex
 import shutil
 import signal
 import sys
-import urllib.request
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +18,7 @@ from rq import Queue
 from qitos import Client
 from qitos.cluster.queues import JOB_LANES
 from support.fanning import echo
-from support.processes import QITOS, eventually, free_port
+from support.processes import QITOS, eventually, free_port, get
 
 pytestmark = pytest.mark.slow
 
@@ -89,8 +87,7 @@ def value_of(flag, command):
 
 
 def healthy(port):
-    with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/healthz", timeout=20):
-        return True
+    return get(port, "/healthz")[0] == 200
 
 
 @pytest.mark.parametrize("role", ROLES)

@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
+import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,6 +28,18 @@ def eventually(condition, seconds=45):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return value
+
+
+def get(port, path):
+    """The status and the body. No status if nothing listens."""
+    try:
+        reply = urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=20)
+    except urllib.error.HTTPError as error:
+        reply = error
+    except urllib.error.URLError:
+        return None, ""
+    with reply:
+        return reply.status, reply.read().decode()
 
 
 def free_port():

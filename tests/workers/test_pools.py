@@ -4,8 +4,6 @@ import json
 import signal
 import socket
 import threading
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -28,7 +26,7 @@ from qitos.models import OpenAICompatibleModel
 from qitos_workers.autoscaler import Autoscaler
 from qitos_workers.monitor import serving
 from support.fanning import APP, Hold, echo, times_asked
-from support.processes import RedisServer, eventually, free_port
+from support.processes import RedisServer, eventually, free_port, get
 
 pytestmark = pytest.mark.slow
 
@@ -87,17 +85,6 @@ class Rig:
 def cluster(redis_url):
     with ExitStack() as stack:
         yield Rig(redis_url, stack)
-
-
-def get(port, path):
-    try:
-        reply = urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=20)
-    except urllib.error.HTTPError as error:
-        reply = error
-    except urllib.error.URLError:
-        return None, ""
-    with reply:
-        return reply.status, reply.read().decode()
 
 
 def metric(port, name, **labels):
