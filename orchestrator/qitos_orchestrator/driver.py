@@ -40,8 +40,7 @@ from qitos_orchestrator.assembly import assemble
 from qitos_orchestrator.history import HistoryStore
 from qitos_orchestrator.history_file import HistoryUnwritable
 from qitos_orchestrator.live_run import LiveRun
-from qitos_orchestrator.orders import DriveOrder as DriveOrder
-from qitos_orchestrator.orders import Ending as Ending
+from qitos_orchestrator.orders import DriveOrder, Ending
 from qitos_orchestrator.outbox import Outbox
 from qitos_orchestrator.restoring import Restorer
 from qitos_orchestrator.worker_check import WorkerCheck

@@ -21,7 +21,7 @@ from qitos.core.usage import Usage
 from qitos.engine import events, keys
 from qitos.engine.blobs import BlobSource, Chunk
 from qitos.engine.catalog import Catalog
-from qitos.engine.journal import Entry, Journal, copy_blobs, keep_blobs
+from qitos.engine.journal import Entry, Journal, copy_blobs, fingerprint, keep_blobs
 from qitos.engine.past import Past
 from qitos.engine.review import open_questions
 from qitos.engine.session import Deliver, Session, Ticket
@@ -279,8 +279,11 @@ class LiveRun(Journal):
             self._keep(entry)
 
     def tell(self, event: events.JournalEvent) -> None:
-        """Record an event about this hold on the run. Only the first of each kind is kept."""
-        self.note(Entry.of(keys.for_event("", event.kind, self.fence), event))
+        """Record an event about this hold on the run: once for each kind, or each message."""
+        mark = self.fence
+        if isinstance(event, events.Notice):
+            mark = fingerprint([mark, event.message])
+        self.note(Entry.of(keys.for_event("", event.kind, mark), event))
 
     def hand_back(self, error: HostError) -> bool:
         """Say why this driver lets go. False if too many before it have."""

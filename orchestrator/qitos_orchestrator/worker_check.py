@@ -10,9 +10,8 @@ from qitos.cluster.queues import JOB_LANES
 from qitos.cluster.store_url import require_same
 from qitos.core.errors import UsageError
 from qitos.core.release import VERSION
-from qitos.engine import events, keys
+from qitos.engine import events
 from qitos.engine.catalog import module_of, reference
-from qitos.engine.journal import Entry, fingerprint
 from qitos.engine.versions import conflicts, spelled
 from qitos.kit.mcp import McpSpecialist
 from qitos.recipes.methods import built_in_catalog
@@ -41,7 +40,7 @@ class WorkerCheck:
 
     def warn_if_unserved(self, run: LiveRun, lane: str) -> bool:
         if message := self._why_it_waits(run, lane):
-            _note(run, events.NoWorker(message=message))
+            run.tell(events.NoWorker(message=message))
         return bool(message)
 
     def _why_it_waits(self, run: LiveRun, lane: str) -> str | None:
@@ -65,7 +64,7 @@ class WorkerCheck:
         if (served := run.served_since or run.first_job_at) and newest.about["born"] > served:
             run.move_on_to(theirs)
             said = f"Its workers with {old} have gone, so the run goes on with {new}."
-            _note(run, events.Warned(message=said))
+            run.tell(events.Warned(message=said))
             return None
         return (
             f"The run's {lane} jobs need {old}, and worker {newest.name} has {new}, so it waits. "
@@ -104,13 +103,6 @@ class WorkerCheck:
     def _require_store(self, store: str, lane: str) -> None:
         for worker in self._workers(lane):
             require_same(store, worker.about.get("store", store), f"worker {worker.name}")
-
-
-def _note(run: LiveRun, notice: events.Notice) -> None:
-    """Each message once for this hold."""
-    run.note(
-        Entry.of(keys.for_event("", notice.kind, fingerprint([run.fence, notice.message])), notice)
-    )
 
 
 def _fits(worker: WorkerInfo, run: LiveRun) -> bool:

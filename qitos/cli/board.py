@@ -12,8 +12,8 @@ from typing import Any
 from aiohttp import web
 from yarl import URL
 
-from qitos.cli.progress import say
 from qitos.core.errors import UsageError
+from qitos.core.terminal import say
 from qitos.servers.board.guard import Guard, is_loopback
 from qitos.servers.board.run_view import export_html
 from qitos.servers.board.server import board_app

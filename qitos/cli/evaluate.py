@@ -6,9 +6,8 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from qitos.cli.evaluate_output import showing_progress, table
-from qitos.cli.progress import say
 from qitos.core.errors import QitosError
-from qitos.core.terminal import printable
+from qitos.core.terminal import printable, say
 from qitos.core.text import counted
 from qitos.service.evaluation.evaluator import Evaluator
 from qitos_orchestrator.evaluation.comparison import verdict

@@ -8,9 +8,9 @@ from datetime import timedelta
 from typing import Any
 
 from qitos.cli.describe import describe_usage
-from qitos.cli.progress import live_footer, say
+from qitos.cli.progress import live_footer
 from qitos.core import clock
-from qitos.core.terminal import one_line
+from qitos.core.terminal import one_line, say
 from qitos.core.text import counted
 from qitos.core.usage import Usage
 from qitos.engine import events

@@ -6,9 +6,8 @@ from typing import Any
 
 from qitos.cli import results
 from qitos.cli.describe import describe
-from qitos.cli.progress import say
 from qitos.cluster.store_url import StoreError
-from qitos.core.terminal import one_line, printable
+from qitos.core.terminal import one_line, printable, say
 from qitos.engine.versions import spelled
 from qitos.engine.workspace import Workspace
 from qitos.service.results import answer_text, save_result

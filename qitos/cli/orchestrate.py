@@ -11,18 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from qitos.cli import results
-from qitos.cli.progress import say, showing_progress
+from qitos.cli.progress import showing_progress
 from qitos.cli.review import asking_at_the_terminal
 from qitos.cli.streaming import showing_replies
 from qitos.cluster.queues import RUNS_LANE
 from qitos.config.reading import read_settings
 from qitos.core.errors import QitosError, UsageError
+from qitos.core.terminal import say
 from qitos.core.watchdog import breathing
 from qitos.service.results import write_result
 from qitos.service.runs import Launch, Service
 from qitos_orchestrator.archive import Found
-from qitos_orchestrator.driver import Driver, Ending
+from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.live_run import Watch
+from qitos_orchestrator.orders import Ending
 from qitos_orchestrator.output import check_out_folder
 from qitos_orchestrator.steering import answer_question
 

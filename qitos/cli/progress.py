@@ -7,8 +7,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 from qitos.cli.describe import describe, describe_usage
-from qitos.core.terminal import one_line
-from qitos.core.terminal import say as say
+from qitos.core.terminal import one_line, say
 from qitos.core.usage import Usage
 from qitos.engine import events, keys
 from qitos.engine.journal import Entry

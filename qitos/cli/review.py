@@ -11,9 +11,8 @@ from typing import Any
 
 import click
 
-from qitos.cli.progress import say
 from qitos.core.errors import QitosError, UsageError
-from qitos.core.terminal import printable
+from qitos.core.terminal import printable, say
 from qitos.engine import events
 from qitos.engine.journal import Entry
 from qitos.engine.review import Question, open_questions

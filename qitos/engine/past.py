@@ -88,9 +88,8 @@ class Past:
             return {}
         found: dict[str, str] = {}
         for place in moved:
-            for other in [one for one in free if old[one] == keys.for_result(one, hashes[place])][
-                :1
-            ]:
+            same = (one for one in free if old[one] == keys.for_result(one, hashes[place]))
+            if other := next(same, None):
                 found[place] = other
                 free.remove(other)
         if old.keys() != hashes.keys() or 0 < len(found) < len(moved):

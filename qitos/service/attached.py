@@ -1,6 +1,5 @@
 """`run(cluster=...)`: the loop runs in the caller's thread, and its jobs on the cluster."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -16,6 +15,7 @@ from qitos.cluster.records import RunSpec
 from qitos.core.errors import QitosError
 from qitos.core.host import HostSettings
 from qitos.core.options import RunOptions
+from qitos.core.terminal import say
 from qitos.engine import events
 from qitos.engine.blobs import SpooledBlobs
 from qitos.engine.engine import Engine, EngineResult
@@ -28,8 +28,9 @@ from qitos.recipes.methods import built_in_catalog
 from qitos.service.drivers import SharedDrivers
 from qitos.service.runs import record_for
 from qitos_orchestrator.assembly import Assembly
-from qitos_orchestrator.driver import DriveOrder, Driver
+from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.history import HistoryStore, default_home
+from qitos_orchestrator.orders import DriveOrder
 
 StateT = TypeVar("StateT")
 
@@ -53,7 +54,7 @@ def _driver(address: Address, home: Path) -> Iterator[Driver]:
 def _say_why_it_waits(entry: Entry) -> None:
     """Nothing else shows the caller this run's events."""
     if isinstance(event := entry.event, events.NoWorker):
-        print(event.message, file=sys.stderr)
+        say(event.message)
 
 
 def run_engine(

@@ -28,9 +28,10 @@ from qitos.service.remote import check_spec, refuse_what_cannot_travel
 from qitos.service.specs import new_spec, overridden, require_key
 from qitos_orchestrator.archive import Archive, Found
 from qitos_orchestrator.assembly import Assembly, assemble
-from qitos_orchestrator.driver import DriveOrder, Driver
+from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.finished import FinishedRuns
 from qitos_orchestrator.locks import holding, is_held, run_lock
+from qitos_orchestrator.orders import DriveOrder
 from qitos_orchestrator.steering import answer_question, copy_entries, copy_steps, inherited_by
 
 

@@ -18,11 +18,12 @@ from qitos.engine.engine import Engine
 from qitos.engine.journal import fingerprint
 from qitos.engine.workspace import Workspace
 from qitos_orchestrator.assembly import Assembly
-from qitos_orchestrator.driver import DriveOrder, Driver
+from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.evaluation.folder import Row
 from qitos_orchestrator.evaluation.scorers import Grade, Scorer
 from qitos_orchestrator.evaluation.tasks import Task
 from qitos_orchestrator.live_run import Watch
+from qitos_orchestrator.orders import DriveOrder
 
 _UNTIL_COLLECTED = 30 * 24 * 3600
 _POLL_SECONDS = 0.25
