@@ -28,6 +28,10 @@ class Assembly:
     state_options: dict[str, Any] = field(default_factory=dict)
 
 
+def code_of(spec: RunSpec, local: LocalSetup) -> Any:
+    return local.catalog[spec.agent] if spec.agent else METHODS[method_name(spec.method)]
+
+
 def assemble(spec: RunSpec, local: LocalSetup, needs_model: bool = True) -> Assembly:
     """Everything that is wrong with the settings shows here, before any call."""
     if spec.in_python:
@@ -42,7 +46,7 @@ def assemble(spec: RunSpec, local: LocalSetup, needs_model: bool = True) -> Asse
         raise UsageError(NO_MODEL)
     if spec.budget.max_cost is not None:
         models.require_prices()
-    code = local.catalog[spec.agent] if spec.agent else METHODS[method_name(spec.method)]
+    code = code_of(spec, local)
     if has_team(code) and not spec.agent and not spec.specialists:
         spec = _with_local_team(spec, local)
     accepted = parameters(code)

@@ -249,6 +249,7 @@ class Driver:
         # For a resume too: the last attempt may have ended before they were all in Redis.
         (order.files or Workspace(run, spec.files)).copied_to(run)
         run.synchronise(redis_is_new, order.new)
+        run.offer(order.offers)
         if not order.new:
             run.session = replace(run.session, past=run.past(order.revive or order.record.resumed))
         standing = run.standing()

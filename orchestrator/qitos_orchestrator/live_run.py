@@ -110,6 +110,13 @@ class LiveRun(Journal):
                 isinstance(one.event, events.BlobsAdded) for one in shared + stored
             )
 
+    def offer(self, offers: Sequence[Entry]) -> None:
+        """History has the calls that they are made from, so it need not keep them too."""
+        for entry in offers:
+            self._redis.note(entry)
+            self._entries.setdefault(entry.key, entry)
+            self._untouched = False
+
     def past(self, resumed: bool) -> Past:
         """`resumed` is whether a person asked for this attempt, which its jobs must know too."""
         with self._lock:

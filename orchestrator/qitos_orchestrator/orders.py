@@ -1,7 +1,7 @@
 """What a driver is given, and what it gives back."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from qitos.core.cancel import CancelToken
 from qitos.core.errors import BudgetExceeded, Cancelled, Halt, QitosError
 from qitos.core.resources import shortage_under_users_code
 from qitos.engine.engine import EngineResult
-from qitos.engine.journal import jsonable
+from qitos.engine.journal import Entry, jsonable
 from qitos.engine.sharing import Writer
 from qitos.engine.workspace import Workspace
 from qitos_orchestrator.assembly import Assembly
@@ -36,6 +36,8 @@ class DriveOrder:
     """Whether history is known to hold nothing of the run, which spares looking."""
     stand_by: bool = False
     """If another driver holds the run, wait to take over instead of refusing."""
+    offers: Sequence[Entry] = ()
+    """Calls of other runs, which this one may use in place of its own."""
     cancel: CancelToken = field(default_factory=CancelToken)
     if_stuck: Callable[[Callable[[], "Ending"]], object] | None = None
     """If the main thread drives and gets stuck, another calls this with the rest of the driving."""

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from qitos.cli.evaluate_output import table
-from qitos.core.terminal import one_line, printable
+from qitos.cli.evaluate_results import results_text
+from qitos.core.terminal import one_line, printable, say
 from qitos.service.evaluation.compare import compare as compare_folders
 from qitos_orchestrator.evaluation.comparison import verdict
 
@@ -27,15 +27,22 @@ def _print_pair(pair: dict[str, Any]) -> None:
     print(printable("\n".join(lines)))
 
 
-def compare(folders: Sequence[str], html: str | None = None, as_json: bool = False) -> int:
-    summary = compare_folders(*folders, html=html)
-    pairs = summary["pairs"]
+def compare(
+    folders: Sequence[str],
+    html: str | None = None,
+    fail_if_worse: bool = False,
+    as_json: bool = False,
+) -> int:
+    summary = compare_folders(*folders, html=html, fail_if_worse=fail_if_worse)
     if as_json:
         print(json.dumps(summary))
-        return 0
-    print(table(summary["methods"]))
-    for pair in pairs:
-        _print_pair(pair)
-    if len(pairs) > 1:
-        print("\nEach interval stands alone. Among many pairs, one may look different by chance.")
-    return 0
+    else:
+        print(results_text(summary))
+        for pair in summary["pairs"]:
+            _print_pair(pair)
+    if worse := summary.get("worse"):
+        say(f"Worse than before: {', '.join(worse)}")
+    elif fail_if_worse:
+        lowest = min(pair["joint_ci"][0] for pair in summary["pairs"])
+        say(f"No arm is shown to be worse. A drop of up to {max(-lowest, 0):.3f} is possible.")
+    return 1 if worse else 0

@@ -5,13 +5,25 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
-from qitos.cli.evaluate_output import showing_progress, table
+from qitos.cli.evaluate_output import showing_progress
+from qitos.cli.evaluate_results import preview_text, results_text
 from qitos.core.errors import QitosError
 from qitos.core.terminal import printable, say
 from qitos.core.text import counted
 from qitos.service.evaluation.evaluator import Evaluator
-from qitos_orchestrator.evaluation.comparison import verdict
+from qitos.service.evaluation.preview import preview
+from qitos_orchestrator.evaluation.comparison import stands, verdict
 from qitos_orchestrator.evaluation.folder import REPORT
+
+_MOST_PAIRS = 10
+
+
+def preview_command(as_json: bool = False, **flags: Any) -> int:
+    with redirect_stdout(sys.stderr):
+        found = preview(flags)
+    say("\n".join(found["notes"]))
+    print(json.dumps(found) if as_json else preview_text(found))
+    return 0
 
 
 def evaluate_command(as_json: bool = False, **flags: Any) -> int:
@@ -35,9 +47,13 @@ def evaluate_command(as_json: bool = False, **flags: Any) -> int:
     if as_json:
         print(json.dumps(evaluator.summary))
     else:
-        print(table(evaluator.summary["methods"]))
-        for pair in evaluator.pairs:
+        print(results_text(evaluator.summary))
+        pairs = evaluator.pairs
+        shown = pairs if len(pairs) <= _MOST_PAIRS else [*filter(stands, pairs)][:_MOST_PAIRS]
+        for pair in shown:
             print(printable(verdict(pair)))
+        if len(shown) < len(pairs):
+            print(f"The report has all {len(pairs)} pairs.")
     for (method, message), count in evaluator.errors[:3]:
         say(f"{count} of {method} errored: {message}")
     if evaluator.errors:

@@ -1,18 +1,16 @@
-"""What `qitos eval` and `qitos compare` show in a terminal."""
+"""What `qitos eval` shows while it works."""
 
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any
 
 from qitos.cli.describe import describe_usage
 from qitos.cli.progress import live_footer
 from qitos.core import clock
 from qitos.core.terminal import one_line, say
 from qitos.core.text import counted
-from qitos.core.usage import Usage
 from qitos.engine import events
 from qitos.engine.journal import Entry
 from qitos_orchestrator.evaluation.runner import Evaluation
@@ -77,35 +75,3 @@ def showing_progress(evaluation: Evaluation, on_terminal: bool) -> Iterator[Watc
             yield progress.watch
     finally:
         ended.set()
-
-
-def table(methods: dict[str, Any]) -> str:
-    tries = max((int(k) for one in methods.values() for k in one["pass_at"]), default=1)
-    rows = [["method", "n", "score", "95% interval", f"pass@{tries}", "errors", "truncated"]]
-    rows[0] += ["tokens/sample", "cost/sample", "s/sample"]
-    for name, one in methods.items():
-        each, passes = one["per_sample"], one["pass_at"].get(str(tries))
-        rows.append(
-            [
-                one_line(name),
-                str(one["n"]),
-                f"{one['score']:.3f}" if one["n"] else "-",
-                "{:.3f} to {:.3f}".format(*one["ci"]),
-                "-" if passes is None else f"{passes:.3f}",
-                str(one["errors"]),
-                str(one["truncated"]),
-                f"{'~' if one['usage']['estimated'] else ''}{each['tokens']:,.0f}",
-                "no price" if each["cost"] is None else f"{each['cost']:.4g}",
-                f"{each['seconds']:.2f}",
-            ]
-        )
-    if tries == 1:
-        rows = [row[:4] + row[5:] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]
-    judging = sum((Usage(**one["scoring_usage"]) for one in methods.values()), Usage())
-    if judging.calls:
-        lines.append(f"The judge, apart from these: {describe_usage(judging)}")
-    return "\n".join(lines)

@@ -69,7 +69,7 @@ def _target(code: Any) -> str:
 def assignments(arguments: Arguments) -> dict[str, Any]:
     """What `--set` gives, or `settings=` in Python, whose values are taken as they are."""
     given = arguments.get("set", ())
-    pairs = given.items() if isinstance(given, Mapping) else map(_parsed, given)
+    pairs = given.items() if isinstance(given, Mapping) else map(parsed_assignment, given)
     return {spelled(key): value for key, value in pairs}
 
 
@@ -82,7 +82,7 @@ def for_the_host(arguments: Arguments) -> dict[str, Any]:
     }
 
 
-def _parsed(text: str) -> tuple[str, Any]:
+def parsed_assignment(text: str) -> tuple[str, Any]:
     """The value is YAML, so `5`, `true` and `[a, b]` keep their types."""
     key, equals, value = text.partition("=")
     if not equals or not key.strip():

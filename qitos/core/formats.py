@@ -78,7 +78,10 @@ WORKSPACE = Format(_unchanged, _unchanged)  # 2: symbolic links. 3: changes to a
 HISTORY = Format(_with_chunks)
 STORE = Format()
 EXPORT = Format()
+# 3: kinds of tokens. 4: whole questions, and several scores in a row.
 EVALUATION = Format(
-    lambda manifest: manifest | {"releases": ["0.1.0"]}, _unchanged
-)  # 3: kinds of tokens
+    lambda manifest: manifest | {"releases": ["0.1.0"]},
+    _unchanged,
+    lambda manifest: manifest | {"partial_questions": True},
+)
 CONFIG = Format()

@@ -124,6 +124,12 @@ def _call(
 
     def perform() -> events.Call:
         session.check_budget()
+        signature = _signature(scope, model, request, native) if session.bulk else ""
+        if signature and (offer := session.journal.get(offer_key(path, signature))):
+            taken = events.Call(**offer.data["call"] | {"role": request.role})
+            in_text = taken.without_tools and request.without_tools
+            taken.messages = (_stored(scope, in_text()) if in_text else request).messages
+            return taken
         request_id = f"{session.nonce}-{fingerprint(key)}"
         gate = session.gate_for(model.spec) if model.spec else None
         if gate and session.budget.limits_spending:
@@ -145,13 +151,29 @@ def _call(
             raise
         if writer and not writer.written:  # This model cannot stream.
             writer.write(reply.text)
-        return _journaled(model, sent, request_id, reply, session.counts_token_kinds)
+        made = _journaled(model, sent, request_id, reply, session.counts_token_kinds)
+        if signature:
+            made.signature = signature
+        return made
 
     with ExitStack() as until_journaled:
         call, replayed = scope.once(key, perform)
     reasoning = Reasoning(**call.reasoning) if call.reasoning else None
     said = call.text, Usage(**call.usage), call.truncated, call.tool_calls, reasoning
     return key, Reply(*said, without_tools=call.without_tools), replayed
+
+
+def offer_key(path: str, signature: str) -> str:
+    return keys.for_event(path, events.Offered.kind, signature)
+
+
+def _signature(
+    scope: Scope, model: Model, request: ModelRequest, native: bool | Literal["auto"]
+) -> str:
+    options = scope.session.options
+    taught = request.without_tools and [native, options.profile, options.prompts]
+    sent = [request.messages, request.schema, request.tools, request.temperature, taught]
+    return fingerprint([model.reply_identity, sent])
 
 
 def _complete(

@@ -74,6 +74,17 @@ class Call(Result, kind="call"):
     """Its tools were taught in text: by the model's setting, or as the server refused them."""
     inherited: bool = False
     """A fork's copy of a call that its parent paid for."""
+    signature: str = ""
+    """In an evaluation: a hash of the model and the request, whatever role made it."""
+    shared_from: str = ""
+    """The run of another arm, which paid for it. It counts in this run's usage all the same."""
+
+
+class Offered(JournalEvent, kind="offered"):
+    """A call of another arm, which serves if this run makes the same request in the same place."""
+
+    call: dict[str, Any]
+    """The fields of its `Call`, without the messages."""
 
 
 class Tool(Result, kind="tool"):

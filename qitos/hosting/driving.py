@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import replace
 from queue import SimpleQueue
 from typing import Any
 
@@ -32,8 +31,8 @@ from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.evaluation.arms import Arm
 from qitos_orchestrator.evaluation.folder import Row
 from qitos_orchestrator.evaluation.graders import choose_scorer
+from qitos_orchestrator.evaluation.grading import Grader
 from qitos_orchestrator.evaluation.samples import Sample, SampleRunner
-from qitos_orchestrator.evaluation.scorers import Scorer
 from qitos_orchestrator.evaluation.tasks import Task
 from qitos_orchestrator.evaluation.throttle import PARTING_SECONDS, WIDEST
 from qitos_orchestrator.history import HistoryStore, default_home
@@ -49,8 +48,8 @@ class Brief(BaseModel):
     specs: dict[str, RunSpec]
     settings: dict[str, dict[str, Any]]
     """Of each arm, as the folder has them."""
-    scorer: str | None
-    """None for the user's function, which stays in the command."""
+    scorers: list[str]
+    """Empty if one is the user's function, so that the command scores."""
     judge: ModelSpec | None
     options: RunOptions
     detached: bool
@@ -181,24 +180,23 @@ def drive_samples(settings: ProcessSettings, given: dict[str, Any]) -> int:
                 Driver(cluster, history, given["name"], brief.own_workers, local.store)
             ) as driver,
         ):
-            scorer = choose_scorer(brief.scorer) if brief.scorer else Scorer()
-            sampler = SampleRunner(
-                driver, local, scorer, brief.judge, CancelToken(), relay.watch, False, brief.options
-            )
-            _serve(channel, brief, sampler)
+            sampler = SampleRunner(driver, local, CancelToken(), relay.watch, True)
+            scorers = list(map(choose_scorer, brief.scorers))
+            _serve(channel, brief, Grader(sampler, scorers, brief.judge, brief.options))
     except QitosError as error:
         channel.send("refusal", str(error))
         return 2
     return 0
 
 
-def _serve(channel: _Channel, brief: Brief, sampler: SampleRunner) -> None:
-    samplers, load, open_samples = (sampler, replace(sampler, new=True)), Load(), set[str]()
+def _serve(channel: _Channel, brief: Brief, grader: Grader) -> None:
+    graders, sampler = (grader.with_old_runs(), grader), grader.sampler
+    load, open_samples = Load(), set[str]()
 
-    def answer(sampler: SampleRunner, sample: Sample) -> None:
+    def answer(grader: Grader, sample: Sample) -> None:
         try:
-            row = sampler.finish(sample, brief.specs[sample.arm], brief.detached)
-            channel.send("row", sample.run_id, sampler.scored(sample, row) if brief.scorer else row)
+            row = grader.sampler.finish(sample, brief.specs[sample.arm], brief.detached)
+            channel.send("row", sample.run_id, grader.scored(sample, row) if brief.scorers else row)
         except BaseException as error:
             if not (isinstance(error, Halt) and sampler.cancel.reason):
                 known = error if isinstance(error, QitosError) else None
@@ -211,7 +209,7 @@ def _serve(channel: _Channel, brief: Brief, sampler: SampleRunner) -> None:
     channel.send("load", 0)
     for new, fields in channel:
         open_samples.add(fields["run_id"])
-        threads.submit(answer, samplers[new], Sample(**fields | {"task": Task(**fields["task"])}))
+        threads.submit(answer, graders[new], Sample(**fields | {"task": Task(**fields["task"])}))
     ticker.stop()
     sampler.cancel.cancel(Abandoned("The evaluation was interrupted."))
     deadline = time.monotonic() + PARTING_SECONDS  # A user's code may not heed the cancel.

@@ -1,112 +1,97 @@
 """Finding the answer in a model's free text, to score it or to count it as a vote."""
 
 import re
-from fractions import Fraction
 
-_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
-_STATED = re.compile(
-    r"(?:\banswer(?: is\b:?| ?:)|^####(?= *[-$]*[\d.,/]+ *$))\s*(?=(.{1,300}))", re.I | re.M
-)
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n+")
-_MARKUP = [
-    (re.compile(pattern), plain)
-    for pattern, plain in (
-        (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}", r"\1"),
-        (r"\\[dt]?frac\{(-?[\d.]+)\}\{([\d.]+)\}", r"\1/\2"),
-        (r"\{,\}", ","),
-        (r"\\[,!()\[\]]|\\(?=[$%])|(?<!\d)\*\*|\*\*(?!\d)|[$€£¥`]", ""),
-        (r"[\u2212\u2013]", "-"),
-    )
-]
-_NUMBER = re.compile(
-    r"""(?P<minus>(?<![\w)])-)?(?<![\w^])(?<!\^\{)(?<!\d\.)
-    (?: (?:(?P<whole>\d{1,9})[ ](?=\d{1,2}/\d))?(?<!/)
-        (?P<top>\d{1,200})[ ]?/[ ]?(?P<bottom>[1-9]\d{0,200})(?![\d/]|[.,]\d)
-      | (?P<decimal>(?:(?:\d{1,3}(?:,\d{3}){1,60}|\d{1,1000})(?:\.\d{1,1000})?|(?<!\.)\.\d{1,1000})
-        (?:[eE][-+]?\d{1,3})?)(?!\d) )""",
-    re.X,
-)
+from qitos.kit.numerals import FORMULA, numerals, plain, value
+from qitos.kit.statements import SENTENCE_END, Statement, cleaned, statements
+
+_USUAL_LETTERS = "ABCDEFGHIJ"
 # "A cat", "I think" and "E. coli" begin with no choice.
 _LEADING_LETTER = re.compile(
-    r"(?i:(?:option|choice) )?(?:[(\[]([A-Ja-j])[)\]]|([A-Ja-j])(?:\)|\.?$)"
-    r"|([A-J])(?:[:,]|\. (?!coli)| -| \(| because\b| is (?:the )?(?:correct|right|best)))"
+    r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:\)|\.?$)"
+    r"|([A-Z])(?:[:,]|\. (?!coli|[A-Z]\.)| -| \(| because\b| is (?:the )?(?:correct|right|best)))"
 )
 _NAMED_LETTER = re.compile(
     r"(?i:\b(?:choose|pick|select|go with|(?:option|choice|one)(?: is|:)|it(?:'s| is))"
     r"(?: option| choice)?:?) "
-    r"\(?([A-J])\b(?!['\w]| (?!because|as\b|since)[a-z])"
-    r"|\b([A-J])\)? is (?:the )?(?:correct|right|best)\b"
+    r"\(?([A-Z])\b(?!['\w]| (?!because|as\b|since)[a-z])"
+    r"|\b([A-Z])\)? is (?:the )?(?:correct|right|best)\b"
 )
-_BRACKETED_LETTER = re.compile(r"(?<!\w)\(([A-J])\)|\b[Oo]ption ([A-J])\b")
-_NUMBER_THEN_WORDS = re.compile(r"(-?\d[\d.,/]*)%?[ \t\r]*\n\s*[^\W\d]{2}")
+_BRACKETED_LETTER = re.compile(r"(?<!\w)\(([A-Z])\)|\b[Oo]ption ([A-Z])\b")
+_LONE_LETTER = re.compile(r"(?<![A-Za-zÀ-ž\d°.-])(?<!\d )([A-Z])(?![A-Za-zÀ-ž\d+#'\u2019-])")
+_SEVERAL_LETTERS = re.compile(r"\(?[A-Z]\)?(?: ?[,/&] ?|,? (?:or|and) )\(?[A-Z]\)?(?:[.,]| ?$| or)")
+# Cyrillic letters that look like ours, and the Arabic ones that number a list.
+_OTHER_SCRIPTS = dict(
+    zip("\u0410\u0412\u0421\u0415\u0623\u0628\u062c\u062f", "ABCEABCD", strict=True)
+)
+_ASIDE = re.compile(r"(?<=\S) \((?=.*\))(?!.*\) ?[-+*/=])|,? (?:because|since|as|which)\b")
+_SHORT_LEAD = re.compile(r"\W*(?:\S+ )?\W*")
+_JOINED = re.compile(r"[^\w]*(?:(?:or|and|to)\b\W*)?", re.I)
 _CODE = re.compile(r"^(?:```|(?:def|class) \w+.*:$)", re.M)
 _MORE_THAN_A_UNIT = re.compile(
     r"\b(?:not|than|[ap]\.?m|bce?|thousand|[mb]illion|january|february|march|april|may|june|july"
-    r"|august|september|october|november|december|sqrt|pi)\b|\d(?:[xyzn]|[ap]m)\b|[\\^<>√π]",
+    r"|august|september|october|november|december|sqrt|pi)\b|\d(?:[xyzn]|[ap]m)\b|[\\^<>√π_]",
     re.I,
 )
 
 
-def last_number(text: str) -> Fraction | None:
-    """The last number in the last `\\boxed{}`, or else in the text."""
-    numbers = _numbers(_plain(_boxed(text) or "")) or _numbers(_plain(text))
-    return numbers[-1] if numbers else None
+def stated_answer(text: str) -> str | None:
+    """What a reply itself marks as its answer."""
+    return next((one.claim for one in statements(text)), None)
 
 
-def chosen_letter(text: str) -> str | None:
-    """The choice, A to J, that a reply makes. None if it makes none, or only lists several."""
-    if letter := _leading_letter(_stated(text) or ""):
+def final_number(text: str) -> str | None:
+    """The number that a reply states, or its last. A stated `4\\pi` or `3 or 4` comes whole."""
+    for statement in statements(text):
+        if found := _quantity(statement):
+            return found
+    text = plain(cleaned(text))
+    if not (last := numerals(text)[-1:]):
+        return None
+    factor = re.compile(r" ?(?:\\pi|π|\\sqrt|√)").match(text, last[0].end())
+    return last[0][0] + (factor[0] if factor else "")
+
+
+def _quantity(statement: Statement) -> str | None:
+    claim = _ASIDE.split(plain(statement.claim), 1)[0]
+    worked_out = "=" in claim and not re.search(r"=.*(?:, | and ).*=", claim)
+    result = claim.rpartition("=")[2].strip() if worked_out else claim
+    if statement.guessed:
+        return None
+    if FORMULA.search(result):
+        return result
+    if not (found := numerals(result)):
+        return None
+    if statement.after is not None:  # "Answer:" may only open the reasoning, or a list of steps.
+        leads = _SHORT_LEAD.fullmatch(result, 0, found[0].start()) and result != "1."
+        if not leads or ("=" in statement.after and (worked_out or len(result.split()) > 3)):
+            return None
+    several = found[1:] and (
+        "=" in result or _JOINED.fullmatch(result, found[0].end(), found[1].start())
+    )
+    return result if several else found[0][0]
+
+
+def chosen_letter(text: str, letters: str = _USUAL_LETTERS) -> str | None:
+    """The choice that a reply makes among `letters`. None if it makes none, or several."""
+    for statement in statements(text):
+        claim = plain(statement.claim).strip("\"'“”「」")
+        if _SEVERAL_LETTERS.match(claim):
+            return None
+        letter = _OTHER_SCRIPTS.get(claim.strip("().")) or _leading_letter(claim)
+        if letter := letter or _lone_letter(claim, letters):
+            return letter if letter in letters else None
+    text, offered = plain(cleaned(text)), set(letters)
+    if named := [one for one in map("".join, _NAMED_LETTER.findall(text)) if one in offered]:
+        return named[-1]
+    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    if len(lines[-1].strip("(). ")) == 1 and (letter := _leading_letter(lines[-1])) in offered:
         return letter
-    text = _plain(text)
-    if named := _NAMED_LETTER.findall(text):
-        return "".join(named[-1])
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if lines and len(lines[-1].strip("(). ")) == 1 and (letter := _leading_letter(lines[-1])):
-        return letter
-    found = {_leading_letter(line) for line in lines} - {None}
-    found = found or {"".join(groups) for groups in _BRACKETED_LETTER.findall(text)}
-    return found.pop() if len(found) == 1 else None
-
-
-def ballot(text: str) -> str:
-    """What a reply answers, in a form that is equal for replies that agree."""
-    if _CODE.search(text) and not _boxed(text):
-        blocks = re.findall(r"^```\w*\n(.*?)^```", text, re.S | re.M) or [text]
-        if _stated(text.rpartition("```")[2]) is None:
-            return "\n".join(line.rstrip() for line in blocks[-1].splitlines() if line.strip())
-    stated = _stated(text)
-    # What is left of "Final Answer: 42" and a note below it, once the label has been dropped.
-    if stated is None and (opening := _NUMBER_THEN_WORDS.match(_plain(text))):
-        stated = opening[1]
-    if letter := chosen_letter(text if stated is None else stated):
-        return letter
-    claim = stated or _SENTENCE_END.split(_plain(text))[-1]
-    result = claim.rpartition("=")[2] if claim.count("=") == 1 or stated is None else claim
-    numbers = _numbers(result)
-    # Prose leads up to its last number, whereas every number of a list or a date counts.
-    is_prose = stated is None and len(re.findall(r"[^\W\d]{2,}", result)) > 2
-    if numbers and (len(numbers) == 1 or is_prose) and not _MORE_THAN_A_UNIT.search(result):
-        return str(numbers[-1])
-    words = (stated or _plain(text)).casefold().strip(" .!\"'“”_").split()
-    return " ".join(words[1:] if words[1:] and words[0] in ("a", "an", "the") else words)
-
-
-def _boxed(text: str) -> str | None:
-    return next(reversed(_BOX.findall(text)), None)
-
-
-def _stated(text: str) -> str | None:
-    """What the text itself marks as its answer."""
-    if boxed := _boxed(text):
-        return _plain(boxed)
-    found = _STATED.findall(_plain(text))
-    return _SENTENCE_END.split(found[-1].strip())[0] if found else None
-
-
-def _plain(text: str) -> str:
-    for pattern, plain in _MARKUP:
-        text = pattern.sub(plain, text)
-    return text.strip()
+    found = offered.intersection(map(_leading_letter, lines))
+    found = found or offered.intersection(map("".join, _BRACKETED_LETTER.findall(text)))
+    if found:
+        return found.pop() if len(found) == 1 else None
+    return _lone_letter(SENTENCE_END.split(lines[-1].rstrip("。।"))[-1], letters)
 
 
 def _leading_letter(text: str) -> str | None:
@@ -114,12 +99,34 @@ def _leading_letter(text: str) -> str | None:
     return "".join(found.groups("")).upper() if found else None
 
 
-def _numbers(text: str) -> list[Fraction]:
-    numbers = []
-    for found in _NUMBER.finditer(text):
-        if found["decimal"]:
-            size = Fraction(found["decimal"].replace(",", ""))
-        else:
-            size = int(found["whole"] or 0) + Fraction(int(found["top"]), int(found["bottom"]))
-        numbers.append(-size if found["minus"] else size)
-    return numbers
+def _lone_letter(sentence: str, letters: str) -> str | None:
+    """For any language: its only such capital, if that ends it or stands amid another script."""
+    found = [one for one in _LONE_LETTER.finditer(sentence) if one[1] in letters]
+    if len({one[1] for one in found}) != 1 or re.search(r"\b(?:not|vitamin)\b|n't|=", sentence):
+        return None
+    ends = not sentence[found[-1].end() :].strip(".!)] ")
+    return found[0][1] if ends or not re.search(r"[a-z\d]", sentence) else None
+
+
+def ballot(text: str) -> str:
+    """What a reply answers, in a form that is equal for replies that agree."""
+    if _CODE.search(text) and "\\boxed" not in text:
+        blocks = re.findall(r"^```\w*\n(.*?)^```", text, re.S | re.M) or [text]
+        if all(one.guessed for one in statements(text.rpartition("```")[2])):
+            return "\n".join(line.rstrip() for line in blocks[-1].splitlines() if line.strip())
+    statement = next(statements(text), None)
+    stated, whole = statement and plain(statement.claim), plain(cleaned(text))
+    if letter := chosen_letter(whole if stated is None else f"<answer>{stated}</answer>"):
+        return letter
+    claim = stated or SENTENCE_END.split(whole.rstrip("。।"))[-1]
+    claim = _ASIDE.split(claim, 1)[0] if stated else claim
+    result = claim.rpartition("=")[2] if claim.count("=") == 1 or stated is None else claim
+    numbers = numerals(result)
+    # Prose leads up to its last number, whereas every number of a list or a date counts.
+    is_prose = stated is None and len(re.findall(r"[^\W\d]{2,}", result)) > 2
+    if numbers and (len(numbers) == 1 or is_prose) and not _MORE_THAN_A_UNIT.search(result):
+        return str(value(numbers[-1]))
+    words = (stated or whole).casefold().strip(" .!\"'“”_。").split()
+    if stated and not re.search(r"(?<![\\a-z])[^\W\d]{2}", stated, re.I):
+        return "".join(words)  # Spaces mean nothing in a formula.
+    return " ".join(words[1:] if words[1:] and words[0] in ("a", "an", "the") else words)

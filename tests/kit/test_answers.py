@@ -2,7 +2,8 @@ from fractions import Fraction
 
 import pytest
 
-from qitos.kit.answers import ballot, chosen_letter, last_number
+from qitos.kit.answers import ballot, chosen_letter, final_number, stated_answer
+from qitos.kit.numerals import as_number
 
 
 @pytest.mark.parametrize(
@@ -30,15 +31,73 @@ from qitos.kit.answers import ballot, chosen_letter, last_number
         (r"\boxed{18}, after 3 steps", "18"),
         (r"\boxed{1} or rather $\boxed{-\dfrac{3}{4}}$", "-3/4"),
         (r"\boxed{\$1{,}200 \text{ a year}}", "1200"),
+        ("The answer is 18. She sells 9 eggs at $2 each.", "18"),
+        ("The answer is $18 for 9 eggs.", "18"),
+        ("The answer is 9 * 2 = 18. She has 9 eggs.", "18"),
+        ("The answer is 18 (since 2 + 7 = 9).", "18"),
+        ("The answer is about 18. Check that the answer is right for 9 eggs.", "18"),
+        ("18\n\nShe sells 9 eggs.", "18"),
+        ("### Final Answer\n\n**18**\n\nIt took 3 steps.", "18"),
+        ("<answer>18</answer> in 3 steps", "18"),
+        ("Answer: Janet sells 9 eggs a day. So she makes $18.", "18"),
+        ("Answer: 16 - 7 = 9 eggs. Then 9 * 2 = 18.", "18"),
+        ("Answer:\n1. Take 9 eggs.\n2. Double them to get 18.", "18"),
+        ("1. Take 9 eggs.\n2. Double them to get 18.", "18"),
+        (r"\boxed{2\frac{1}{2}}", "5/2"),
+        (r"\boxed{\frac43}", "4/3"),
+        ("2½", "5/2"),
+        (r"\boxed{90^\circ}", "90"),
+        (r"\boxed{x = 5}", "5"),
+        (r"\boxed{40 \text{ cm}^2}", "40"),
+        ("Die Antwort ist 70.000 Euro. Das sind 2 Häuser.", "70000"),
+        ("La réponse finale est 1\u202f234,5. Il y a 2 cas.", "1234.5"),
+        ("Es sind 1.234.567 Stück", "1234567"),
+        ("答案是18。她卖了9个鸡蛋。", "18"),
+        ("答えは\uff11\uff18です。卵は9個です。", "18"),
+        ("Ответ: 18. Всего 9 яиц.", "18"),  # noqa: RUF001
+        ("উত্তর হল ১৮", "18"),
+        ("कुल 1,20,000 रुपये", "120000"),
     ],
 )
-def test_the_last_number_is_read_as_it_is_written(text, number):
-    assert last_number(text) == Fraction(number)
+def test_a_number_is_read_as_it_is_written(text, number):
+    assert as_number(final_number(text)) == Fraction(number)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(rf"\boxed{{{one}}}" for one in (r"4\pi", r"\sqrt{4}", "4^3", "4x", "4, 5", "4 + 1")),
+        *("The answer is 4 or 5.", "So the area is 4π.", "The answer is x = 4, y = 5"),
+    ],
+)
+def test_a_part_of_an_answer_is_not_its_value(text):
+    assert "4" in final_number(text)
+    assert as_number(final_number(text)) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "stated"),
+    [
+        ("We moved. So the answer is No. That is all.", "No."),
+        ("The answer is John F. Kennedy. He won.", "John F. Kennedy."),
+        ("The answer is St. Louis", "St. Louis"),
+        (r"$\boxed{\frac{\sqrt{1+\sqrt{2^{n}}}}{2}}$", r"\frac{\sqrt{1+\sqrt{2^{n}}}}{2}"),
+        (r"$\boxed{\{1\}}$", r"\{1\}"),
+        (r"The roots are $\boxed{1}$ and $\boxed{-2}$.", "1, -2"),
+        ("The answer is:\n\\[\nx + 1\n\\]", "$x + 1$"),
+        ("Mae hi ar y Seine.\nAteb: Paris", "Paris"),
+        ("Paris\nSource: an atlas", None),
+        ("Name: Ada\nBorn: 1815", None),
+        (r"\boxed{1", None),
+    ],
+)
+def test_the_stated_answer(text, stated):
+    assert stated_answer(text) == stated
 
 
 @pytest.mark.parametrize("text", ["", "none", "-.", r"\boxed{}", "9" * 5000])
 def test_no_usable_number_is_none(text):
-    assert last_number(text) is None
+    assert final_number(text) is None
 
 
 @pytest.mark.parametrize(
@@ -60,6 +119,23 @@ def test_no_usable_number_is_none(text):
         ("Option A fails. Option C is correct.", "C"),
         ("A) no\nB) yes\n\nB", "B"),
         ("It must be (D), I think.", "D"),
+        ("ANSWER: *A*", "A"),
+        ("ANSWER: $C$", "C"),
+        ("<answer>A</answer>", "A"),
+        ("B ist falsch.\nAntwort: C", "C"),
+        ("Die richtige Antwort ist C, weil B falsch ist.", "C"),
+        ("La respuesta correcta es la opción D.", "D"),
+        ("A不对。答案\uff1a\uff23", "C"),
+        ("正解はBです。", "B"),
+        ("정답은 D입니다.", "D"),
+        ("Ответ: \u0421", "C"),
+        ("الإجابة: ب", "B"),
+        ("Ateb: C", "C"),
+        ("Svarið er B.", "B"),
+        ("所以选C。", "C"),
+        ("The answer is A or B.", None),
+        ("It is not A.", None),
+        ("It boils at 100 °C.", None),
         ("A cat sat.", None),
         ("I do not know.", None),
         ("The answer is a cat.", None),
@@ -79,6 +155,10 @@ def test_the_chosen_letter(text, letter):
         ["18", "The answer is 18. I checked it 2 times.", "In 2 days she earns $18.", "#### 18"],
         ["1/2", "0.5", r"The answer is $\frac{1}{2}$"],
         ["B", "The answer is (B) 42.", "b)", "I choose option B."],
+        ["C", "A nicht.\nAntwort: C", "<answer>C</answer>", "ANSWER: *C*", "答案是C。"],
+        ["18", "Die Antwort ist 18. Es sind 9 Eier.", "答案是18。", "The answer is 18 (9 * 2)."],
+        [r"\boxed{\dfrac{\sqrt{3}}{2} + x}", r"The answer is $\frac{\sqrt{3}}{2}+x$."],
+        ["Paris", "Hm.\nRéponse : Paris", "Hm.\nAteb: Paris", "<answer>Paris</answer>"],
         ["Paris", "paris.", "It has 2 airports.\nThe answer is **Paris**."],
         ["The Nile", "The answer is the  Nile!", "nile"],
         ["```python\nx = 1\n```", "Try:\n```python\nx = 1 \n\n```\nIt sets x."],
@@ -115,3 +195,8 @@ def test_a_note_below_a_number_does_not_change_the_ballot():
 @pytest.mark.parametrize("text", ["Correct option: B", "I think it's B.", "It is B, not C"])
 def test_a_choice_after_a_short_lead_in(text):
     assert chosen_letter(text) == "B"
+
+
+def test_only_the_letters_on_offer_are_chosen():
+    assert chosen_letter("Answer: M", "ABCDEFGHIJKLM") == "M"
+    assert chosen_letter("Answer: E", "ABCD") is None

@@ -2,14 +2,11 @@
 
 import gzip
 import json
-from contextlib import closing
 
 import pytest
 
+import qitos
 from qitos.core.errors import UsageError
-from qitos.core.options import FileLimits
-from qitos_orchestrator.evaluation.dataset import DataSet
-from qitos_orchestrator.evaluation.graders import choose_scorer
 
 ROWS = [
     {"id": "a", "input": "Café, 1; 2?", "target": "3"},
@@ -24,9 +21,9 @@ def read(tmp_path):
     def tasks(name, content, scorer="exact", **columns):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        data = DataSet(path, columns, base=tmp_path, hidden=(path,))
-        with closing(data.tasks(choose_scorer(scorer), FileLimits())) as found:
-            return [{"id": one.id, "input": one.input, "target": one.target} for one in found]
+        named = {f"{role}_column": name for role, name in columns.items()}
+        found = qitos.evaluate(path, scorer=scorer, preview=True, limit=100, **named)["tasks"]
+        return [{field: one[field] for field in ("id", "input", "target")} for one in found]
 
     return tasks
 
@@ -107,7 +104,9 @@ def with_files(files):
         ("a.csv", "input,target\ncafé,1\n".encode("cp1252"), "exact", "not UTF-8"),
         ("a.csv", "input,target\n", "exact", "no rows"),
         ("a.jsonl.gz", gzip.compress(LINES.encode())[:-9], "exact", "Cannot read"),
-        ("a.xlsx", "", "exact", "Give a .jsonl"),
+        ("a.ods", "", "exact", "Give a .jsonl"),
+        ("a.xlsx", "id,input", "exact", "Cannot read .* as a workbook"),
+        ("a.parquet", "id,input", "exact", "Cannot read .* as Parquet"),
         ("a.jsonl", with_files("absent.txt"), "exact", "line 1: There is no file"),
         ("a.jsonl", with_files("../other"), "exact", "is outside"),
         ("a.jsonl", with_files("."), "exact", "holds the targets"),

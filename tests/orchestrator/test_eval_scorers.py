@@ -17,7 +17,7 @@ from qitos_orchestrator.evaluation.tasks import Task
     [
         ("exact", " New  york.\n", "New York", 1),
         ("exact", "It is Paris", "Paris", 0),
-        ("exact", "The answer is Paris", "Paris", 0),
+        ("exact", "The answer is Paris", "Paris", 1),
         ("exact", "It lies on the Seine.\nThe answer is **Paris**.\n", "Paris", 1),
         ("exact", "Not Paris.\nFinal Answer: Lyon", "Paris", 0),
         ("exact", "NYC", ["New York", "nyc"], 1),

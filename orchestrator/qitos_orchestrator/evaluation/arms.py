@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from qitos.cluster.records import RunSpec
-from qitos.core.model import Model, ModelSpec
+from qitos.core.model import PACE, Model, ModelSpec
 from qitos.engine.catalog import Catalog
 from qitos.engine.journal import fingerprint, jsonable
 
 # Connection settings do not affect answers, so they may change on a resume.
-_DELIVERY = {
-    *("base_url", "api", "timeout", "retry_for", "stream", "header_names"),
-    *("max_in_flight", "rpm", "tpm", "shares_limits"),
-}
+_DELIVERY = {"base_url", "api", "header_names", *PACE}
 _CODE = ("agent", "critics", "specialists", "tools", "verify_function")
 
 
@@ -30,6 +27,11 @@ def model_settings(model: ModelSpec | None) -> dict[str, Any]:
     found = model.model_dump(exclude=_DELIVERY, exclude_defaults=True) if model else {}
     # Run ids are made from these settings, and qitos 0.1 left out `false`, its default.
     return {key: one for key, one in found.items() if (key, one) != ("native_tools", False)}
+
+
+def is_vote(settings: dict[str, Any]) -> bool:
+    """By an arm's `settings`."""
+    return settings.get("method") == "vote" and "agent" not in settings
 
 
 @dataclass(frozen=True)

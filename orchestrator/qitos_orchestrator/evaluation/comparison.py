@@ -16,9 +16,10 @@ class Side:
     name: str
     tally: Tally
     tasks: TaskList
+    settings: dict[str, Any]
 
 
-def _matched(a: Side, b: Side) -> Iterator[tuple[int, int | None]]:
+def matched(a: Side, b: Side) -> Iterator[tuple[int, int | None]]:
     """Where each of a's tasks is among b's: None if b has its id for another text or target."""
     for position in range(len(a.tasks)):
         if a.tasks is b.tasks:
@@ -35,11 +36,13 @@ def _ratio(of_a: float, of_b: float) -> float | None:
     return of_b / of_a if of_a else None
 
 
-def compare_pair(a: Side, b: Side, most_listed: int | None = None) -> dict[str, Any]:
-    """b minus a, over the tasks that both have answered."""
+def compare_pair(
+    a: Side, b: Side, comparisons: int = 1, most_listed: int | None = None
+) -> dict[str, Any]:
+    """b minus a, over the tasks that both have answered, as one of so many `comparisons`."""
     differences, listed, changed = array("d"), list[dict[str, Any]](), 0
     totals = [0.0] * 6
-    for in_a, in_b in _matched(a, b):
+    for in_a, in_b in matched(a, b):
         changed += in_b is None
         if in_b is None or not (x := a.tally.of_task(in_a)) or not (y := b.tally.of_task(in_b)):
             continue
@@ -61,6 +64,8 @@ def compare_pair(a: Side, b: Side, most_listed: int | None = None) -> dict[str, 
         "difference": mean(differences),
         "ci": [low, high],
         "better": b.name if low > 0 else a.name if high < 0 else None,
+        "comparisons": comparisons,
+        "joint_ci": list(difference_interval(differences, comparisons)),
         "token_ratio": _ratio(tokens_a, tokens_b),
         "cost_ratio": _ratio(cost_a, cost_b) if priced else None,
         "a_wins": sum(one < 0 for one in differences),
@@ -70,7 +75,13 @@ def compare_pair(a: Side, b: Side, most_listed: int | None = None) -> dict[str, 
 
 
 def compare_all(sides: Sequence[Side], most_listed: int | None = None) -> list[dict[str, Any]]:
-    return [compare_pair(a, b, most_listed) for a, b in combinations(sides, 2)]
+    pairs = list(combinations(sides, 2))
+    return [compare_pair(a, b, len(pairs), most_listed) for a, b in pairs]
+
+
+def stands(pair: dict[str, Any]) -> bool:
+    """Whether its difference is shown, even allowing for the other comparisons."""
+    return not pair["joint_ci"][0] <= 0 <= pair["joint_ci"][1]
 
 
 def verdict(pair: dict[str, Any]) -> str:
@@ -78,6 +89,8 @@ def verdict(pair: dict[str, Any]) -> str:
     if not pair["tasks"]:
         return f"{a} and {b} have no task in common."
     found = f"{pair['better']} is better" if pair["better"] else "the data cannot tell them apart"
+    if pair["better"] and not stands(pair):
+        found = f"{pair['better']} leads, but among {pair['comparisons']} pairs that may be chance"
     text = (
         f"{b} minus {a}: {pair['difference']:+.3f} (95% interval {low:+.3f} to {high:+.3f}) "
         f"over {pair['tasks']:,} paired tasks, so {found}."

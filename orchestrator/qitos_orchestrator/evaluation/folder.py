@@ -25,6 +25,7 @@ _ROW_KEYS = {
     *("id", "method", "repeat", "status", "answer", "target", "score", "usage", "run_id"),
     *("stop_reason", "error", "seconds", "files", "feedback", "scoring", "scoring_usage"),
 }
+_REVISED_IN_FORMAT_4 = ("exact", "number", "choice", "code")
 
 
 class Manifest(BaseModel):
@@ -34,6 +35,12 @@ class Manifest(BaseModel):
     dataset: str = ""
     repeats: int = 1
     scorer: dict[str, Any] = {}
+    more_scorers: list[dict[str, Any]] = []
+    partial_questions: bool = False
+    """Its questions are the input column alone, as before format 4."""
+    template: str | None = None
+    caveats: list[str] = []
+    """What a reader of its scores must know of how the tasks were posed."""
     methods: dict[str, dict[str, Any]] = {}
     """The settings of each arm."""
     endpoints: list[str] = []
@@ -43,6 +50,10 @@ class Manifest(BaseModel):
     """The command that drove its runs last."""
     cluster: str | None = None
     """Where its detached runs are."""
+
+    @property
+    def scorers(self) -> list[dict[str, Any]]:
+        return [self.scorer, *self.more_scorers]
 
 
 @contextmanager
@@ -131,6 +142,7 @@ class Folder:
         path = self.path / RESULTS
         if not path.exists():
             return
+        scorer = (self.manifest() or Manifest()).scorer.get("name")
         with path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
                 if not line.endswith(b"\n") or not line.strip():
@@ -144,6 +156,9 @@ class Folder:
                         f"{path}, line {number} is damaged. Delete the line, and the "
                         "`qitos eval` command restores it from history."
                     )
+                if "scores" not in row:  # Below format 4.
+                    row["scores"] = {scorer: row["score"]}
+                    row |= {"old_rules": True} if scorer in _REVISED_IN_FORMAT_4 else {}
                 yield row
 
     @contextmanager

@@ -1,7 +1,7 @@
 """The scorers that ask a model or run the user's function, and choosing a scorer by name."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -18,7 +18,8 @@ from qitos.engine.workspace import Workspace
 from qitos.kit.judging import judge
 from qitos.kit.tools.documents import pictures_of
 from qitos_orchestrator.evaluation.arms import source_fingerprint
-from qitos_orchestrator.evaluation.code_scorer import Code
+from qitos_orchestrator.evaluation.code_scorer import Code, Command
+from qitos_orchestrator.evaluation.math_scorer import Math
 from qitos_orchestrator.evaluation.scorers import (
     Choice,
     Exact,
@@ -26,6 +27,7 @@ from qitos_orchestrator.evaluation.scorers import (
     Includes,
     Number,
     Scorer,
+    TokenF1,
     text_of,
 )
 from qitos_orchestrator.evaluation.tasks import Task
@@ -37,7 +39,13 @@ JUDGE_ROLE = "eval.judge"
 class Judge(Scorer):
     name = "judge"
     needs_target = False
-    journaled = True
+    journaled = may_cost = True
+
+    def target_for(self, right: dict[str, str], given: Any) -> Any:
+        return self.any_of([f"{letter}) {text}" for letter, text in right.items()])
+
+    def any_of(self, answers: list[Any]) -> Any:
+        return PROMPTS.render("any_of", answers=list(map(text_of, answers)))
 
     def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
         evidence = PROMPTS.render("reference", target=text_of(task.target))
@@ -74,6 +82,7 @@ class _Contents(Mapping[str, bytes]):
 
 class Function(Scorer):
     needs_target = False
+    takes_raw_target = may_cost = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
@@ -92,23 +101,40 @@ class Function(Scorer):
         is_pair = isinstance(returned, tuple) and len(returned) == 2
         score, feedback = returned if is_pair else (returned, None)
         score = jsonable(score)  # Unwraps numpy's numbers.
-        if not isinstance(score, Real) or not 0 <= float(score) <= 1:
+        named = score if isinstance(score, dict) else {self.name: score}
+        feedback = named.pop("feedback", feedback)
+        if not named or not all(isinstance(n, Real) and 0 <= float(n) <= 1 for n in named.values()):
             raise ValueError(
-                "a scorer must return a bool or a score from 0 to 1, alone or as "
+                "a scorer must return a bool, a score from 0 to 1 or a dict of those, alone or as "
                 f"(score, feedback), and this returned {returned!r:.100}"
             )
-        return Grade(float(score), feedback and str(feedback))
+        named = {name: float(one) for name, one in named.items()}
+        first = named.get("score", next(iter(named.values())))
+        return Grade(first, feedback and str(feedback), named=named)
 
 
-_BUILT_IN = {scorer.name: scorer for scorer in (Exact, Includes, Number, Choice, Code, Judge)}
+_BUILT_IN = {
+    scorer.name: scorer
+    for scorer in (Exact, Includes, TokenF1, Number, Math, Choice, Code, Command, Judge)
+}
 
 
 def choose_scorer(given: str | Callable[..., Any] | None) -> Scorer:
     if callable(given):
         return Function(given)
+    if not isinstance(given, str | None):
+        raise UsageError("The scorer must be a name, or module:function.")
     if given and ":" in given:
         return Function(load(given))
     if (name := (given or "").strip().lower()) not in _BUILT_IN:
         problem = f"There is no scorer {given!r}." if given else "Give a --scorer."
         raise UsageError(f"{problem} Choose from: {', '.join(_BUILT_IN)}, or module:function.")
     return _BUILT_IN[name]()
+
+
+def choose_scorers(given: Sequence[Any]) -> list[Scorer]:
+    scorers = list(map(choose_scorer, given or [None]))
+    names = [scorer.name for scorer in scorers]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"Two scorers are named {repeated[0]}. Give each once, by its own name.")
+    return scorers

@@ -2,8 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, takewhile
 from typing import IO, Any, NoReturn
 
 from qitos.cluster.local import LocalSetup
@@ -11,7 +12,7 @@ from qitos.core.cancel import CancelToken
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.model import ModelSpec
 from qitos.engine.journal import fingerprint
-from qitos_orchestrator.evaluation.arms import Arm, model_settings
+from qitos_orchestrator.evaluation.arms import Arm, is_vote, model_settings
 from qitos_orchestrator.evaluation.folder import (
     RESULTS,
     Folder,
@@ -21,16 +22,11 @@ from qitos_orchestrator.evaluation.folder import (
     encoded,
     replacing,
 )
-from qitos_orchestrator.evaluation.samples import (
-    Sample,
-    SampleRunner,
-    fatal_error,
-    row_for,
-    scorer_failed,
-)
+from qitos_orchestrator.evaluation.grading import Grader
+from qitos_orchestrator.evaluation.samples import Sample, fatal_error, row_for, scorer_failed
 from qitos_orchestrator.evaluation.scorers import Scorer
 from qitos_orchestrator.evaluation.tally import Tally, outcome_of
-from qitos_orchestrator.evaluation.tasks import TaskList
+from qitos_orchestrator.evaluation.tasks import Task, TaskList
 from qitos_orchestrator.evaluation.throttle import Purse, work_through
 
 
@@ -41,11 +37,19 @@ class Design:
     dataset: str
     tasks: TaskList
     arms: list[Arm]
-    scorer: Scorer
+    scorers: Sequence[Scorer]
     judge: ModelSpec | None
     repeats: int
+    posed: dict[str, Any]
+    """The fields of the manifest that say how the tasks were posed."""
     rescore: bool = False
     retry_errors: bool = False
+    share_calls: bool = False
+    score_votes: bool = False
+
+    @property
+    def scores_votes(self) -> bool:
+        return self.score_votes or not self.scorers[0].may_cost
 
 
 def _changes(before: dict[str, Any], now: dict[str, Any]) -> str:
@@ -59,7 +63,14 @@ def _changes(before: dict[str, Any], now: dict[str, Any]) -> str:
 
 
 def _cost(row: Row) -> float:
-    return float((row["usage"]["cost"] or 0) + (row["scoring_usage"]["cost"] or 0))
+    """What was paid for it."""
+    shared = row.get("shared_usage", {}).get("cost") or 0
+    return float((row["usage"]["cost"] or 0) - shared + (row["scoring_usage"]["cost"] or 0))
+
+
+def _scoring(scorer_print: str, task: Task) -> str:
+    hidden = filter(None, [task.test_files_digest])
+    return fingerprint([scorer_print, task.target, task.sample, *hidden])
 
 
 class Evaluation:
@@ -77,16 +88,18 @@ class Evaluation:
             name: one for name, one in before.methods.items() if name in used or before.cluster
         }
         methods |= {arm.name: arm.settings(local.catalog) for arm in design.arms}
-        scorer = {"name": design.scorer.name, "source": design.scorer.version}
-        scorer |= {f"judge.{key}": one for key, one in model_settings(design.judge).items()}
+        judge = {f"judge.{key}": one for key, one in model_settings(design.judge).items()}
+        scorers = [
+            {"name": one.name, "source": one.version} | (judge if one.name == "judge" else {})
+            for one in design.scorers
+        ]
         endpoints = sorted({model.base_url for arm in design.arms for model in arm.models})
-        chosen = {"methods": methods, "scorer": scorer, "endpoints": endpoints}
-        self.manifest = before.model_copy(
-            update=chosen | {"dataset": design.dataset, "repeats": design.repeats}
-        )
+        chosen = {"methods": methods, "scorer": scorers[0], "more_scorers": scorers[1:]}
+        chosen |= {"dataset": design.dataset, "repeats": design.repeats, "endpoints": endpoints}
+        self.manifest = before.model_copy(update=chosen | design.posed)
         self.moved_from = [url for url in before.endpoints if used and url not in endpoints]
         self._arm_prints = {name: fingerprint([name, one]) for name, one in methods.items()}
-        self._scorer_print = fingerprint(scorer)
+        self._scorer_prints = list(map(fingerprint, scorers))
         self._writing = threading.Lock()
         self.to_revise = 0
         self.out_of_money = False
@@ -95,11 +108,20 @@ class Evaluation:
                 self._check_settings(name)
         self._count(checking=True)
 
-    def _sample(self, arm: str, position: int, repeat: int) -> Sample:
-        task = self.design.tasks[position]
+    def _run_id(self, arm: str, task: Task, repeat: int) -> str:
         name = fingerprint([self._arm_prints[arm], str(task.id), task.fingerprint, repeat])
-        scoring = fingerprint([self._scorer_print, task.target, task.sample])
-        return Sample(arm, position, task, repeat, f"eval-{self.manifest.id}-{name}", scoring)
+        return f"eval-{self.manifest.id}-{name}"
+
+    def _sample(self, arm: str, position: int, repeat: int) -> Sample:
+        design, task = self.design, self.design.tasks[position]
+        scorings = [_scoring(one, task.for_scorer(n)) for n, one in enumerate(self._scorer_prints)]
+        votes = design.scores_votes and is_vote(self.manifest.methods[arm])
+        siblings = None
+        if design.share_calls:
+            siblings = [self._run_id(one, task, repeat) for one in self._arm_prints if one != arm]
+        return Sample(
+            arm, position, task, repeat, self._run_id(arm, task, repeat), scorings, votes, siblings
+        )
 
     def _refuse(self, problem: str, remedy: str) -> NoReturn:
         raise UsageError(
@@ -122,16 +144,33 @@ class Evaluation:
         sample = self._sample(arm, position, row["repeat"])
         if sample.run_id != row["run_id"]:
             self._check_settings(arm)
-            self._refuse(f"the text or files of task {row['id']} have changed", "Restore the data")
-        if sample.scoring != row["scoring"] and not self.design.rescore:
-            changes = _changes(self._before.scorer, self.manifest.scorer)
-            problem = (
-                f"the scorer's {changes}"
-                if changes
-                else f"the target or another column of task {row['id']} has changed"
+            self._refuse(
+                f"the text or files of task {row['id']} have changed",
+                "Restore the data and any --template",
             )
-            self._refuse(problem, "Add --rescore to score the stored answers again")
+        if row["scoring"] != self._scoring_for(row, sample) and not self.design.rescore:
+            self._refuse(
+                self._scoring_change(row), "Add --rescore to score the stored answers again"
+            )
         return sample
+
+    def _scoring_for(self, row: Row, sample: Sample) -> str:
+        """A row that an older qitos scored stays, if only the scorer's rules have changed."""
+        if not row.get("old_rules") or self.manifest.more_scorers:
+            return sample.scoring
+        return _scoring(fingerprint(self.manifest.scorer | {"source": "1"}), sample.task)
+
+    def _scoring_change(self, row: Row) -> str:
+        before, now = self._before.scorers, self.manifest.scorers
+        was, given = (", ".join(one["name"] for one in side) for side in (before, now))
+        if was != given:
+            return f"the scorer was {was} and is now {given}"
+        changes = (
+            "" if row.get("old_rules") else "; ".join(filter(None, map(_changes, before, now)))
+        )
+        if changes:
+            return f"the scorer's {changes}"
+        return f"the target or another column of task {row['id']} has changed"
 
     def _count(self, checking: bool = False) -> None:
         design = self.design
@@ -159,38 +198,41 @@ class Evaluation:
 
     def save_design(self) -> None:
         # Until the rows are scored again, the folder must go on naming the scorer that they had.
-        kept = {"scorer": self._before.scorer} if self.to_revise else {}
+        kept = self._before.model_dump(include={"scorer", "more_scorers"}) if self.to_revise else {}
         self._before = self.manifest.model_copy(update=kept)
         self.folder.save_manifest(self._before)
         self.folder.save_tasks(self.design.tasks)
 
-    def revise(self, sampler: SampleRunner, width: int) -> None:
+    def revise(self, grader: Grader, width: int) -> None:
         """Score rows again, and drop those to be retried. All of that happens, or none."""
         with replacing(self.folder.path / RESULTS, "wb") as file:
 
             def rewrite(row: Row) -> None:
                 if not self._reruns(row):
                     if self._rescores(row):
-                        row = sampler.scored(self._sample_of(row), row)
+                        row = grader.scored(self._sample_of(row), row)
                     with self._writing:
                         file.write(encoded(row))
 
             threads = min(width, self.to_revise)
-            work_through(self.folder.rows(), rewrite, lambda: threads, sampler.cancel)
+            work_through(self.folder.rows(), rewrite, lambda: threads, grader.sampler.cancel)
         self.to_revise = 0
         self.save_design()
         self._count()
 
-    def _samples(self, admit: Callable[[str], bool] = lambda arm: True) -> Iterator[Sample]:
-        """The arms take turns at each task, so that whatever has finished is paired."""
+    def _turns(self) -> Iterator[list[Sample]]:
+        """The arms take turns at each task, so that whatever has finished is paired.
+
+        The samples of one list are done one after another, so that they can share calls.
+        """
         for repeat in range(self.design.repeats):
             for position in range(len(self.design.tasks)):
-                for arm in self._specs:
-                    if not self.tallies[arm].has(position, repeat):
-                        if not admit(arm):
-                            self.out_of_money = True
-                            return
-                        yield self._sample(arm, position, repeat)
+                arms = [arm for arm in self._specs if not self.tallies[arm].has(position, repeat)]
+                samples = [self._sample(arm, position, repeat) for arm in arms]
+                if not self.design.share_calls:
+                    yield from ([sample] for sample in samples)
+                elif samples:
+                    yield samples
 
     def _keep(self, file: IO[bytes], sample: Sample, row: Row) -> None:
         with self._writing:
@@ -206,6 +248,11 @@ class Evaluation:
     ) -> None:
         purse, most = Purse(total_cost, self._spent), self.pending
 
+        def admitted(sample: Sample) -> bool:
+            if not (may_start := purse.admit(sample.arm)):
+                self.out_of_money = True
+            return may_start
+
         def take(sample: Sample) -> None:
             cost = None
             try:
@@ -215,22 +262,27 @@ class Evaluation:
             finally:
                 purse.settle(sample.arm, cost)
 
-        with self.folder.appending() as file:
-            work_through(self._samples(purse.admit), take, lambda: min(width(), most), cancel)
+        def take_in_turn(samples: list[Sample]) -> None:
+            for sample in chain(samples[:1], takewhile(admitted, samples[1:])):
+                take(sample)
 
-    def detach(self, sampler: SampleRunner, width: int) -> None:
+        turns = takewhile(lambda samples: admitted(samples[0]), self._turns())
+        with self.folder.appending() as file:
+            work_through(turns, take_in_turn, lambda: min(width(), most), cancel)
+
+    def detach(self, grader: Grader, width: int) -> None:
         """Score what the orchestrators have finished, and give them what they do not have."""
         stopped: deque[QitosError] = deque(maxlen=1)
-        threads = min(width, self.pending)
+        threads, sampler = min(width, self.pending), grader.sampler
 
         def take(sample: Sample) -> None:
             if record := sampler.hand_over(sample, self._specs[sample.arm]):
-                if error := fatal_error(record):
+                if error := fatal_error(record, sample.task):
                     stopped.append(error)  # Go on, so that the next command can resubmit them all.
                 else:
-                    self._keep(file, sample, sampler.scored(sample, row_for(sample, record)))
+                    self._keep(file, sample, grader.scored(sample, row_for(sample, record)))
 
         with self.folder.appending() as file:
-            work_through(self._samples(), take, lambda: threads, sampler.cancel)
+            work_through(chain.from_iterable(self._turns()), take, lambda: threads, sampler.cancel)
         if stopped:
             raise stopped[0]

@@ -1,26 +1,19 @@
-"""One sample: an ordinary run with a fixed id, and then its score."""
+"""One sample: an ordinary run with a fixed id."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunRecord, RunSpec
-from qitos.core.agent import AgentModule
 from qitos.core.cancel import CancelToken
-from qitos.core.decision import Decision
-from qitos.core.errors import QitosError
-from qitos.core.model import ModelSpec
-from qitos.core.options import RunOptions
-from qitos.core.resources import raise_shortage
-from qitos.core.usage import Usage
-from qitos.engine.engine import Engine
+from qitos.core.errors import QitosError, UsageError
+from qitos.engine.building import parameters
 from qitos.engine.journal import fingerprint
 from qitos.engine.workspace import Workspace
-from qitos_orchestrator.assembly import Assembly
+from qitos_orchestrator.assembly import code_of
 from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.evaluation.folder import Row
-from qitos_orchestrator.evaluation.scorers import Grade, Scorer
+from qitos_orchestrator.evaluation.shared_calls import offers_from, shared_usage
 from qitos_orchestrator.evaluation.tasks import Task
 from qitos_orchestrator.live_run import Watch
 from qitos_orchestrator.orders import DriveOrder
@@ -36,32 +29,34 @@ class Sample:
     task: Task
     repeat: int
     run_id: str
-    scoring: str
-    """Identifies everything that affects its score, apart from the answer."""
+    scorings: list[str]
+    """For each scorer: identifies everything that affects its score, apart from the answer."""
+    votes: bool = False
+    """Whether each of the run's votes is scored too."""
+    siblings: list[str] | None = None
+    """If calls are shared: the runs of the other arms, for this task and repeat."""
+
+    @property
+    def scoring(self) -> str:
+        return fingerprint(self.scorings) if self.scorings[1:] else self.scorings[0]
 
 
-class _Scoring(AgentModule[Any, Any, Any]):
-    def __init__(self, score: Callable[[], Grade]) -> None:
-        super().__init__()
-        self._score = score
-
-    def decide(self, state: Any, observation: Any) -> Decision[Any]:
-        return Decision.final(vars(self._score()))
-
-
-def _record(run_id: str, spec: RunSpec) -> RunRecord:
+def new_record(run_id: str, spec: RunSpec) -> RunRecord:
     # The nonce is fixed too, so that any process can find the run's journal.
     return RunRecord(run_id=run_id, nonce=fingerprint(run_id), spec=spec, files=spec.files)
 
 
-def fatal_error(record: RunRecord) -> QitosError | None:
+def fatal_error(record: RunRecord, task: Task) -> QitosError | None:
     """Such as a bad key. It is no fault of the sample, which gets no row and is tried again."""
-    return QitosError.from_json(record.error) if record.error and record.error["ends_run"] else None
+    if not (record.error and record.error["ends_run"]):
+        return None
+    is_the_rows = task.environment and record.error["code"] == UsageError.code  # A broken set-up.
+    return None if is_the_rows else QitosError.from_json(record.error)
 
 
 def row_for(sample: Sample, record: RunRecord) -> Row:
     """Not scored yet."""
-    if error := fatal_error(record):
+    if error := fatal_error(record, sample.task):
         raise error
     return {
         "id": sample.task.id,
@@ -90,23 +85,19 @@ def scorer_failed(row: Row) -> bool:
 class SampleRunner:
     driver: Driver
     local: LocalSetup
-    scorer: Scorer
-    judge: ModelSpec | None
     cancel: CancelToken
     watch: Watch | None
     new: bool
     """Whether the evaluation begins with this command, so that history has none of its runs."""
-    options: RunOptions
-    """For scoring: the environment of hidden tests, and the judge's prompts."""
 
-    def _drive(self, record: RunRecord, **more: Any) -> RunRecord:
+    def drive(self, record: RunRecord, **more: Any) -> RunRecord:
         if not self.new and (begun := self.driver.cluster.runs.read(record.run_id)):
             placed = record.spec.model_copy(update={"store": begun.spec.store})
             record = record.changed(spec=placed)  # Its files stay where they are.
         common: dict[str, Any] = {"watch": self.watch, "cancel": self.cancel, "new": self.new}
         return self.driver.drive(DriveOrder(record, self.local, **common, **more)).record
 
-    def _answered(self, run_id: str) -> RunRecord | None:
+    def answered(self, run_id: str) -> RunRecord | None:
         stored = None if self.new else self.driver.history.find(run_id)
         answered = stored and stored.record.status in ("completed", "incomplete")
         return stored.record if stored and answered else None
@@ -114,22 +105,31 @@ class SampleRunner:
     def _new(self, sample: Sample, spec: RunSpec, keep: float) -> tuple[RunRecord, Workspace]:
         task = sample.task
         files = task.workspace(spec.options.file_limits)
-        given = {"task": task.input, "files": files.digest, "bulk": True, "retention": keep}
-        return _record(sample.run_id, spec.model_copy(update=given)), files
+        given: dict[str, Any] = {"task": task.input, "files": files.digest}
+        given |= {"bulk": True, "retention": keep}
+        if task.environment:
+            given["options"] = spec.options.model_copy(update=task.environment)
+        if "verify" in task.commands and "verify" in parameters(code_of(spec, self.local)):
+            given |= {"verify_command": task.commands["verify"], "verify_function": None}
+        return new_record(sample.run_id, spec.model_copy(update=given)), files
 
     def finish(self, sample: Sample, spec: RunSpec, detached: bool) -> Row:
         """Its row, not scored yet. With `detached`, the orchestrators may have its run."""
         record = self.collect(sample, wait=True) if detached else None
-        if record is None or fatal_error(record):
-            record = self._answered(sample.run_id)
+        if record is None or fatal_error(record, sample.task):
+            record = self.answered(sample.run_id)
         if record is None:
             record, files = self._new(sample, spec, keep=0)
-            record = self._drive(record, files=files)
-        return row_for(sample, record)
+            offers = offers_from(self.driver.history, sample.siblings or ())
+            record = self.drive(record, files=files, offers=offers)
+        row = row_for(sample, record)
+        if sample.siblings is not None:
+            row["shared_usage"] = vars(shared_usage(self.driver.history, record))
+        return row
 
     def hand_over(self, sample: Sample, spec: RunSpec) -> RunRecord | None:
         """Give the run to the orchestrators, or take it back from them if it has ended."""
-        if record := self._answered(sample.run_id) or self.collect(sample, wait=False):
+        if record := self.answered(sample.run_id) or self.collect(sample, wait=False):
             return record
         record, files = self._new(sample, spec, keep=_UNTIL_COLLECTED)
         self.driver.cluster.runs.submit(record, files, store=self.driver.store)
@@ -140,60 +140,10 @@ class SampleRunner:
         cluster = self.driver.cluster
         while (record := cluster.runs.read(sample.run_id)) and record.spec.retention:
             if record.ended:
-                record = self._drive(record, revive=False)
+                record = self.drive(record, revive=False)
                 cluster.runs.forget(sample.run_id)
                 return record
             if not wait:
                 break
             self.cancel.sleep(_POLL_SECONDS)
         return None
-
-    def scored(self, sample: Sample, row: Row) -> Row:
-        """`row` with its score, in place of any that it had."""
-        if scorer_failed(row):
-            row = row | {"status": row["run_status"], "error": None}
-        row = row | {"target": sample.task.target, "score": 0.0, "feedback": None}
-        row |= {"scoring": sample.scoring, "scoring_usage": vars(Usage())}
-        if row["error"] or row["stop_reason"] in ("truncated", "cancelled"):
-            return row
-        files = Workspace(self.driver.history, row["files"])
-        grade = self._score_in_a_run if self.scorer.journaled else self._score_here
-        graded = grade(sample, row["answer"], files)
-        if graded.get("error"):
-            graded["status"] = "failed"
-        return row | graded
-
-    def _score_here(self, sample: Sample, answer: Any, files: Workspace) -> Row:
-        try:
-            return vars(self.scorer.score(answer, sample.task, files))
-        except (Exception, SystemExit) as error:
-            raise_shortage(error, users_code=True)
-            return {"error": f"The scorer raised {type(error).__name__}: {error}"}
-
-    def _score_in_a_run(self, sample: Sample, answer: Any, files: Workspace) -> Row:
-        """A run apart from the method's, so that neither sees the other's journal or cost."""
-        run_id = f"{sample.run_id}-{fingerprint([sample.scoring, answer, files.digest])}"
-        record = self._answered(run_id)
-        if record is None or record.status != "completed":
-            spec = RunSpec(
-                task=f"Score {sample.run_id}",
-                method=f"eval.{self.scorer.name}",
-                in_python=True,
-                options=self.options,
-                files=files.digest,
-                store=self.driver.store.identify() if self.driver.store else None,
-                bulk=True,
-                retention=0,
-            )
-            agent = _Scoring(lambda: self.scorer.score(answer, sample.task, files))
-            models = self.local.router(self.judge, {}) if self.judge else self.local.models
-            record = self._drive(
-                _record(run_id, spec), files=files, assembly=Assembly(Engine(agent), models)
-            )
-        if error := fatal_error(record):
-            raise error
-        spent = {"scoring_usage": vars(record.usage)}
-        if record.status == "completed":
-            return dict(record.answer) | spent
-        cause = record.error["message"] if record.error else record.stop_reason
-        return {"error": f"The scorer failed: {cause}"} | spent

@@ -3,6 +3,7 @@
 import re
 import string
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 from qitos.core.errors import UsageError
 from qitos.core.text import as_text
 from qitos.engine.workspace import Workspace
-from qitos.kit.answers import chosen_letter, last_number
+from qitos.kit.answers import chosen_letter, final_number, stated_answer
+from qitos.kit.numerals import as_number, numerals, plain, value
+from qitos.kit.statements import SENTENCE_END, cleaned, statements
+from qitos_orchestrator.evaluation.columns import TARGETS, Ranks
 from qitos_orchestrator.evaluation.tasks import Task
 
 _WORKED_SOLUTION = re.compile(r"(?:\A|\s)####[ \t]*([^#\s].*?)\s*\Z")
-_CLOSING_LINE = re.compile(r"\n(?:the )?(?:final )?answer(?: is\b:?|:)(.+)\Z", re.I)
 # Stricter than an answer's: a target such as `3,5`, `(3)` or `3-` could be read in two ways.
 _ONE_NUMBER = re.compile(
     r"""(?:[-+\u2212$€£¥\s{]|\\(?:\$|boxed|[dt]?frac))*
@@ -22,23 +25,42 @@ _ONE_NUMBER = re.compile(
     [%$€£¥°.}\s]*(?:\s[^\W\d][^\d]*)?""",
     re.X,
 )
+_UNSPACED_SCRIPTS = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 
 
 @dataclass(frozen=True)
 class Grade:
     score: float
     feedback: str | None = None
+    extracted: str | None = None
+    """What the scorer took for the answer."""
+    unanswered: bool = False
+    """It looked for one, and found none."""
+    named: dict[str, float] | None = None
+    """From a function that gives several scores."""
 
 
 class Scorer:
     name: str
     version = "1"
-    """Anything else on which its scores depend."""
+    """Anything else on which its scores depend. Raise it when its rules change."""
     needs_target = True
-    target_columns: tuple[str, ...] = ()
-    """In place of the usual ones."""
+    target_columns: Ranks = TARGETS
+    takes_raw_target = False
+    """It gets the cell as it is, even if that names a choice or lists several answers."""
     journaled = False
     """It calls a model or a worker, and so scores inside a run of its own."""
+    may_cost = False
+
+    def target_for(self, right: dict[str, str], given: Any) -> Any:
+        """For a row whose target, `given`, names these choices: their texts by letter."""
+        return (
+            given if isinstance(given, list) or given in right.values() else _one_or_all([*right])
+        )
+
+    def any_of(self, answers: list[Any]) -> Any:
+        """The target for a row that has several right answers."""
+        return answers
 
     def prepared(self, task: Task) -> Task:
         """The task as this scorer needs it. Raises a `UsageError` if it cannot be scored."""
@@ -48,12 +70,19 @@ class Scorer:
     def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
         raise NotImplementedError
 
+    def close(self) -> None:
+        pass
+
 
 def text_of(value: Any) -> str:
     return "" if value is None else as_text(value)
 
 
-class _Matching(Scorer):
+def _one_or_all(targets: list[str]) -> Any:
+    return targets if targets[1:] else targets[0]
+
+
+class Matching(Scorer):
     """A target may be a list, of which any one counts."""
 
     def prepared(self, task: Task) -> Task:
@@ -70,81 +99,149 @@ class _Matching(Scorer):
     def check(self, target: str) -> None:
         pass
 
-    def matches(self, answer: str, target: str) -> bool:
+    def extract(self, answer: str, task: Task) -> str | None:
+        raise NotImplementedError
+
+    def match(self, extracted: str, target: str) -> float:
         raise NotImplementedError
 
     def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
-        return Grade(float(any(self.matches(text_of(answer), one) for one in self._targets(task))))
+        if not (extracted := self.extract(text_of(answer), task)):
+            return Grade(0.0, unanswered=True)
+        best = max(self.match(extracted, one) for one in self._targets(task))
+        return Grade(float(best), extracted=extracted)
+
+
+def without_working(task: Task) -> Task:
+    """MATH's targets are whole solutions, with the result in a box."""
+    is_worked = isinstance(task.target, str) and re.search(r".\\(?:boxed|fbox)", task.target, re.S)
+    return replace(task, target=stated_answer(task.target) or task.target) if is_worked else task
 
 
 def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
-class Exact(_Matching):
+def _bare(text: str) -> str:
+    return _folded(text).removesuffix(".").removesuffix("。")
+
+
+def _unwrapped(claim: str) -> str:
+    """Without the markup, the quotes and the full stop around it."""
+    text = re.sub(r"\\text\w*\{([^{}]*)\}", r"\1", claim).strip().removesuffix(".")
+    found = re.fullmatch(r"(?:[$`\"'“«「]|\\\()+\s*(.+?)\.?\s*(?:[$`\"'”»」]|\\\))+", text)
+    return found[1] if found else text
+
+
+def short_answer(answer: str) -> str | None:
+    """What a reply states, or all of it if it is one sentence."""
+    if stated := stated_answer(answer):
+        return _unwrapped(stated)
+    return None if SENTENCE_END.search(text := cleaned(answer).rstrip("。।")) else _unwrapped(text)
+
+
+def _choice_in(answer: str, choices: list[str]) -> str | None:
+    """A reply may give a choice's text in place of its letter."""
+    letters = string.ascii_uppercase[: len(choices) or 10]
+    said = _bare(short_answer(answer) or answer)
+    quoted = [letter for letter, text in zip(letters, choices, strict=False) if _bare(text) == said]
+    if len(quoted) == 1 and said.upper() not in set(letters):
+        return quoted[0]
+    return chosen_letter(answer, letters)
+
+
+class Exact(Matching):
     name = "exact"
+    version = "2"
 
-    def matches(self, answer: str, target: str) -> bool:
-        # `vote` asks for reasoning and then such a line, so its whole answer would never match.
-        given = [answer, *_CLOSING_LINE.findall(answer.strip().replace("**", ""))]
-        wanted = _folded(target).removesuffix(".")
-        return any(_folded(one).removesuffix(".") == wanted for one in given)
+    def extract(self, answer: str, task: Task) -> str | None:
+        """A full stop or a quote may belong to the answer, so each way of reading it counts."""
+        readings, short = [answer.strip()], short_answer(answer)
+        if stated := next(statements(answer), None):
+            readings += [stated.claim, stated.line]
+        if task.choices and (letter := _choice_in(answer, task.choices)):
+            readings += [letter, task.choices[string.ascii_uppercase.index(letter)]]
+            short = short or letter
+        wanted = set(map(_bare, self._targets(task)))
+        return next((one for one in [short, *readings] if one and _bare(one) in wanted), short)
+
+    def match(self, extracted: str, target: str) -> float:
+        return _bare(extracted) == _bare(target)
 
 
-class Includes(_Matching):
+class Includes(Matching):
     name = "includes"
 
-    def matches(self, answer: str, target: str) -> bool:
-        return _folded(target) in _folded(answer)
+    def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
+        text = _folded(text_of(answer))
+        return Grade(float(any(_folded(one) in text for one in self._targets(task))))
 
 
-class Number(_Matching):
+class TokenF1(Matching):
+    """SQuAD's measure (Rajpurkar et al. 2016). In scripts without spaces, a character is a word."""
+
+    name = "f1"
+
+    def extract(self, answer: str, task: Task) -> str | None:
+        return short_answer(answer) or answer.strip()
+
+    def match(self, extracted: str, target: str) -> float:
+        given, wanted = self._words(extracted), self._words(target)
+        if not (given and wanted):
+            return _bare(extracted) == _bare(target)
+        return 2 * (given & wanted).total() / (given.total() + wanted.total())
+
+    def _words(self, text: str) -> Counter[str]:
+        kept = "".join(
+            one
+            for one in _folded(text)
+            if one not in string.punctuation and not unicodedata.category(one).startswith("P")
+        )
+        words = _UNSPACED_SCRIPTS.sub(r" \g<0> ", kept).split()
+        return Counter(word for word in words if word not in ("a", "an", "the"))
+
+
+class Number(Matching):
     name = "number"
+    version = "2"
+
+    def prepared(self, task: Task) -> Task:
+        is_bare = _ONE_NUMBER.fullmatch(text_of(task.target))
+        return super().prepared(task if is_bare else without_working(task))
 
     def check(self, target: str) -> None:
-        if not _ONE_NUMBER.fullmatch(target) or last_number(target) is None:
+        if not _ONE_NUMBER.fullmatch(target) or not numerals(plain(target)):
             raise UsageError(
                 f"The target {target!r:.80} is not one number. Write it as 1234.5 or 1,234.5, "
                 "or choose another --scorer."
             )
 
-    def matches(self, answer: str, target: str) -> bool:
-        given, wanted = last_number(answer), last_number(target)
-        if given is None or wanted is None:
-            return False
+    def extract(self, answer: str, task: Task) -> str | None:
+        return final_number(answer)
+
+    def match(self, extracted: str, target: str) -> float:
+        given, wanted = as_number(extracted), value(numerals(plain(target))[-1])
         # A whole number must be met exactly. A fraction may have passed through a float.
-        return abs(given - wanted) <= (
-            0 if wanted.denominator == 1 else abs(wanted) * Fraction(1, 10**9)
-        )
+        allowed = 0 if wanted.denominator == 1 else abs(wanted) * Fraction(1, 10**9)
+        return given is not None and abs(given - wanted) <= allowed
 
 
-class Choice(_Matching):
+class Choice(Matching):
     name = "choice"
+    version = "2"
 
-    def prepared(self, task: Task) -> Task:
-        """A list of `choices` or `options` is lettered and added to the task."""
-        lists = [
-            value
-            for column, value in task.sample.items()
-            if column.strip().lower() in ("choices", "options") and value
-        ]
-        if lists and not isinstance(lists[0], list):
-            task = replace(task, input=f"{task.input}\n\n{text_of(lists[0])}")
-        elif lists:
-            options = dict(zip(string.ascii_uppercase, map(text_of, lists[0]), strict=False))
-            shown = "\n".join(f"{letter}) {text}" for letter, text in options.items())
-            letters = {text: letter for letter, text in options.items()}
-            named = isinstance(task.target, str) and task.target not in options
-            target = letters.get(task.target, task.target) if named else task.target
-            task = replace(task, input=f"{task.input}\n\n{shown}", target=target)
-        return super().prepared(task)
+    def target_for(self, right: dict[str, str], given: Any) -> Any:
+        return _one_or_all([*right])
 
     def check(self, target: str) -> None:
         if not re.fullmatch(r"\W*[A-Za-z]\W*", target):
             raise UsageError(
-                f"The target {target!r:.80} is not a letter. Write A, B, C and so on; "
-                "a number could count from 0 or from 1."
+                f"The target {target!r:.80} is not a letter, and the row has no choices that it "
+                "could name. Write A, B, C and so on, or put the choices in a column `choices`."
             )
 
-    def matches(self, answer: str, target: str) -> bool:
-        return (chosen_letter(answer) or "").upper() == re.sub(r"\W", "", target).upper()
+    def extract(self, answer: str, task: Task) -> str | None:
+        return _choice_in(answer, task.choices)
+
+    def match(self, extracted: str, target: str) -> float:
+        return extracted == re.sub(r"\W", "", target).upper()

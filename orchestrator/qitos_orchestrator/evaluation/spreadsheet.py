@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from qitos.core.text import shorten
@@ -13,7 +14,7 @@ from qitos_orchestrator.evaluation.tasks import TaskList
 _COLUMNS = (
     *("id", "method", "repeat", "status", "score", "input", "answer", "target", "feedback"),
     *("error", "stop_reason", "calls", "input_tokens", "output_tokens", "cost", "seconds"),
-    *("run_id", *TOKEN_KINDS),
+    *("run_id", *TOKEN_KINDS, "extracted"),
 )
 _CELL_CHARACTERS = 32_000
 _UNCHANGED_NUMBER = re.compile(r"0|[1-9]\d{0,10}")
@@ -35,13 +36,15 @@ def cell(value: Any) -> Any:
     return f"'{text}" if risky else text
 
 
-def write_spreadsheet(folder: Folder, tasks: TaskList) -> None:
+def write_spreadsheet(folder: Folder, tasks: TaskList, scores: Sequence[str]) -> None:
+    """Each of the named `scores` gets a column."""
     # Without the byte order mark, Excel reads UTF-8 as a local code page.
     with replacing(folder.path / SPREADSHEET, encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        file.write(",".join(_COLUMNS) + "\r\n")
+        csv.writer(file).writerow([*_COLUMNS, *(f"scores.{name}" for name in scores)])
         for row in folder.rows():
             position = tasks.position(row["id"])
             flat = row | vars(Usage(**row["usage"]))
             flat["input"] = None if position is None else tasks[position].input
-            writer.writerow([cell(flat[name]) for name in _COLUMNS])
+            values = [*map(flat.get, _COLUMNS), *map(row["scores"].get, scores)]
+            writer.writerow(map(cell, values))

@@ -1,4 +1,4 @@
-"""The rows of a JSON Lines, JSON, CSV or TSV file, each with its place in the file."""
+"""The rows of a data set's file, each with its place in the file."""
 
 import csv
 import gzip
@@ -6,12 +6,13 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 from qitos.core.errors import UsageError
 from qitos.core.limits import MAX_RESULT_BYTES
+from qitos_orchestrator.evaluation.binary_tables import parquet_rows, sheets
 
 Rows = Iterator[tuple[str, Any]]
 """Each row with its place, such as `tasks.csv, line 7`."""
@@ -26,9 +27,19 @@ _BETWEEN_ITEMS = re.compile(r"[\s,\[]*")
 def read_rows(path: Path, recognise: Recognise) -> Rows:
     name = path.name.lower()
     kind = Path(name.removesuffix(".gz")).suffix
+    if name.endswith(".parquet"):
+        return numbered(parquet_rows(path), str(path))
+    if name.endswith((".xlsx", ".xlsm")):
+        return _workbook(path, recognise)
     if kind not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt"):
-        raise UsageError(f"Cannot read {path} as a data set. Give a .jsonl, .json, .csv or .tsv.")
-    opener: Any = gzip.open if name.endswith(".gz") else open
+        raise UsageError(
+            f"Cannot read {path} as a data set. Give a .jsonl, .json, .csv, .parquet or .xlsx."
+        )
+    return _text_rows(path, kind, recognise)
+
+
+def _text_rows(path: Path, kind: str, recognise: Recognise) -> Rows:
+    opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             is_list = kind in (".jsonl", ".ndjson") and file.read(1) == "["
@@ -99,50 +110,75 @@ def numbered(rows: Iterable[Any], source: str) -> Rows:
     return ((f"{source}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _find_header(lines: list[str], recognise: Recognise) -> tuple[int, str]:
-    """How many lines of title stand above the header, and the separator."""
+def _fit(cells: list[str], recognise: Recognise) -> tuple[int, int]:
+    return recognise(cells), sum(bool(cell.strip()) for cell in cells)
 
-    def fit(line: str, separator: str) -> tuple[bool, int, int]:
-        cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
-        named = recognise(cells)
-        return named > 0, named, sum(bool(cell.strip()) for cell in cells)
 
-    best = [max(_SEPARATORS, key=lambda one: fit(line, one)) for line in lines]
-    fits = [fit(line, separator) for line, separator in zip(lines, best, strict=True)]
-    # Where no line names a column, the widest is the one that the error should speak of.
-    first = max(range(len(lines)), key=lambda n: fits[n][:2] if fits[n][0] else (0, fits[n][2] > 1))
-    return first, best[first]
+def _header_among(lines: list[list[str]], recognise: Recognise) -> int:
+    """How many lines of title stand above the header."""
+    fits = [_fit(cells, recognise) for cells in lines]
+    # Where no line names a column, the first wide one is what the error should speak of.
+    return max(range(len(lines)), key=lambda n: (fits[n][0], not fits[n][0] and fits[n][1] > 1))
+
+
+def _records(lines: Iterator[tuple[str, list[str]]], if_too_wide: str) -> Rows:
+    """The first of `lines` is the header."""
+    place, header = next(lines)
+    header = [name.strip() for name in header]
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise UsageError(f"{place} has two columns named {repeated[0]!r}. Rename one.")
+    width = max((n for n, name in enumerate(header, 1) if name), default=0)
+    for place, cells in lines:
+        if any(cell.strip() for cell in cells[width:]):
+            raise UsageError(f"{place} has more cells than the header. {if_too_wide}")
+        if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != header:
+            cells += [""] * (width - len(cells))
+            yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
 
 
 def _table(file: IO[str], path: Path, recognise: Recognise) -> Rows:
     if not (top := list(islice(file, _TITLE_LINES))):
         return
-    titles, separator = _find_header(top, recognise)
+
+    def split(line: str, separator: str) -> list[str]:
+        return next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
+
+    best = [max(_SEPARATORS, key=lambda one: _fit(split(line, one), recognise)) for line in top]
+    titles = _header_among(list(map(split, top, best)), recognise)
+    separator = best[titles]
     file.seek(0)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RESULT_BYTES))
     spaced = f"{separator} " in top[titles]  # Otherwise leading spaces are data, as in code.
-    lines = islice(file, titles, None)
-    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=spaced)
-    place = f"{path}, line {titles + 1}"
-    try:
-        header = [name.strip() for name in next(reader)]
-        if repeated := [name for name in header if name and header.count(name) > 1]:
-            raise UsageError(f"{place} has two columns named {repeated[0]!r}. Rename one.")
-        width = max((n for n, name in enumerate(header, 1) if name), default=0)
-        while True:
-            place = f"{path}, line {titles + reader.line_num + 1}"
-            if (cells := next(reader, None)) is None:
-                return
-            if any(cell.strip() for cell in cells[width:]):
-                raise UsageError(
-                    f"{place} has more cells than the header. Put a cell that holds "
-                    f"{separator!r} in double quotes."
-                )
-            if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != header:
-                cells += [""] * (width - len(cells))
-                yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
-    except csv.Error as error:
-        raise UsageError(
-            f"{place} has a stray quote ({error}). Put the whole cell in double quotes, "
-            "and double those inside it."
-        ) from None
+    below = islice(file, titles, None)
+    reader = csv.reader(below, delimiter=separator, strict=True, skipinitialspace=spaced)
+
+    def lines() -> Iterator[tuple[str, list[str]]]:
+        place = f"{path}, line {titles + 1}"
+        try:
+            for cells in reader:
+                yield place, cells
+                place = f"{path}, line {titles + reader.line_num + 1}"
+        except csv.Error as error:
+            raise UsageError(
+                f"{place} has a stray quote ({error}). Put the whole cell in double quotes, "
+                "and double those inside it."
+            ) from None
+
+    yield from _records(lines(), f"Put a cell that holds {separator!r} in double quotes.")
+
+
+def _workbook(path: Path, recognise: Recognise) -> Rows:
+    """The one sheet that has tasks. Others may hold notes."""
+    with sheets(path) as found:
+        tops = {name: top for name in found if (top := list(islice(found[name], _TITLE_LINES)))}
+        fitting = [name for name, top in tops.items() if any(map(recognise, top))]
+        if fitting[1:]:
+            raise UsageError(
+                f"{path} has tasks in the sheets {fitting[0]!r} and {fitting[1]!r}. "
+                "Save the one that you mean as a file of its own."
+            )
+        for name in fitting or list(tops)[:1]:
+            lines = enumerate(chain(tops[name], found[name]), 1)
+            below = islice(lines, _header_among(tops[name], recognise), None)
+            placed = ((f"{path}, row {number}", cells) for number, cells in below)
+            yield from _records(placed, "Give each column a name.")

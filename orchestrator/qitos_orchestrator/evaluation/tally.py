@@ -2,13 +2,16 @@
 
 from array import array
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from qitos.core.text import counted
 from qitos.core.usage import Usage
 from qitos_orchestrator.evaluation.folder import SUMMARY_VERSION, Manifest, Row
 from qitos_orchestrator.evaluation.statistics import mean, pass_at, score_interval
 
 _USUAL_K = (1, 2, 3, 4, 5, 10, 20, 50, 100)
+_FAILED = ("errors", "truncated")
 
 
 def outcome_of(row: Row) -> str:
@@ -19,6 +22,31 @@ def outcome_of(row: Row) -> str:
     return "passed" if row["score"] == 1 else "wrong"
 
 
+class Votes:
+    """Of a `vote` arm: each task's score with each number of its samples."""
+
+    def __init__(self, tasks: int) -> None:
+        self.n = self.sizes = 0
+        self._tasks = tasks
+        self._totals, self._rows = array("d"), array("i", [0]) * tasks
+
+    def add(self, position: int, row: Row) -> None:
+        if voting := row.get("voting"):
+            if not self.n:
+                self.n, self.sizes = voting["n"], len(voting["scores"])
+                self._totals = array("d", [0]) * (self._tasks * self.sizes)
+            for at, score in enumerate(voting["scores"][: self.sizes], position * self.sizes):
+                self._totals[at] += score
+        # A run that failed scores 0 at every size.
+        self._rows[position] += bool(voting) or outcome_of(row) in _FAILED
+
+    def has(self, position: int) -> bool:
+        return bool(self.n and self._rows[position])
+
+    def score(self, position: int, size: int) -> float:
+        return self._totals[position * self.sizes + size - 1] / self._rows[position]
+
+
 class Tally:
     def __init__(self, tasks: int, repeats: int) -> None:
         self.expected = tasks * repeats
@@ -27,7 +55,12 @@ class Tally:
         self.outcomes: Counter[str] = Counter()
         self.usage = Usage()
         self.scoring_usage = Usage()
+        self.shared_usage = Usage()
+        self.votes = Votes(tasks)
         self._repeats = repeats
+        self._named: dict[str, tuple[array[float], array[int]]] = {}
+        """For each name under `scores`: each task's total, and its rows that did not fail."""
+        self._failed = array("i", [0]) * tasks
         self._done = bytearray(self.expected)
         self._seconds = array("f")
         self._tries, self._passes = array("i", [0]) * tasks, array("i", [0]) * tasks
@@ -43,6 +76,18 @@ class Tally:
         self.total_score += row["score"]
         self.outcomes[outcome_of(row)] += 1
         self.outcomes["incomplete"] += row["status"] == "incomplete"
+        for flag in ("unanswered", "old_rules"):
+            self.outcomes[flag] += bool(row.get(flag))
+        failed, tasks = outcome_of(row) in _FAILED, len(self._tries)
+        self._failed[position] += failed
+        for name, score in row.get("scores", {}).items():
+            if name not in self._named:
+                self._named[name] = array("d", [0]) * tasks, array("i", [0]) * tasks
+            self._named[name][0][position] += score
+            self._named[name][1][position] += not failed
+        self.votes.add(position, row)
+        if shared := row.get("shared_usage"):
+            self.shared_usage += Usage(**shared)
         self.usage += usage
         self.scoring_usage += Usage(**row["scoring_usage"])
         self._seconds.append(row["seconds"])
@@ -68,23 +113,28 @@ class Tally:
                 found[str(k)] = sum(chances) / sum(enough.values())
         return found
 
+    def scores(self, positions: Sequence[int]) -> dict[str, Any]:
+        """Over these tasks. A score that a function gives only some rows is the mean of those."""
+        named = {
+            name: _estimate((totals[at], rows[at] + self._failed[at]) for at in positions)
+            for name, (totals, rows) in self._named.items()
+        }
+        first = _estimate((self._scores[at], self._tries[at]) for at in positions)
+        return {"n": sum(self._tries[at] for at in positions)} | first | {"scores": named}
+
     def summary(self) -> dict[str, Any]:
-        pairs = zip(self._scores, self._tries, strict=True)
-        scores = array("d", (score / tries for score, tries in pairs if tries))
         seconds, usage, n = sorted(self._seconds) or [0.0], self.usage, self.n or 1
         return {
-            "n": self.n,
-            "tasks": len(scores),
+            **self.scores(range(len(self._tries))),
             "pending": self.expected - self.n,
-            "score": mean(scores),
-            "ci": list(score_interval(scores)),
             "pass_at": self._pass_at(),
             **{
                 name: self.outcomes[name]
-                for name in ("passed", "wrong", "errors", "truncated", "incomplete")
+                for name in ("passed", "wrong", "unanswered", *_FAILED, "incomplete")
             },
             "usage": vars(usage),
             "scoring_usage": vars(self.scoring_usage),
+            "shared_usage": vars(self.shared_usage),
             "per_sample": {
                 "calls": usage.calls / n,
                 "tokens": usage.tokens / n,
@@ -95,11 +145,36 @@ class Tally:
         }
 
 
+def _estimate(totals: Iterable[tuple[float, int]]) -> dict[str, Any]:
+    """From each task's total score and number of rows."""
+    scores = array("d", (total / rows for total, rows in totals if rows))
+    return {"tasks": len(scores), "score": mean(scores), "ci": list(score_interval(scores))}
+
+
+def caveats(manifest: Manifest, tallies: Iterable[Tally]) -> list[str]:
+    """What nobody should read these scores without."""
+    tallies = list(tallies)
+    old, rows = sum(one.outcomes["old_rules"] for one in tallies), sum(one.n for one in tallies)
+    mixed = (
+        f"An older qitos scored {old:,} of {counted(rows, 'row')}, by other rules than today's. "
+        "They keep those scores until you add --rescore."
+    )
+    return [*manifest.caveats, *([mixed] if old else [])]
+
+
 def summarise(manifest: Manifest, tallies: dict[str, Tally]) -> dict[str, Any]:
     return {
         "version": SUMMARY_VERSION,
         "dataset": manifest.dataset,
         "scorer": manifest.scorer["name"],
+        "scorers": [one["name"] for one in manifest.scorers],
         "repeats": manifest.repeats,
+        "caveats": caveats(manifest, tallies.values()),
         "methods": {name: tally.summary() for name, tally in tallies.items()},
     }
+
+
+def score_names(methods: dict[str, Any]) -> list[str]:
+    """The names under `scores` in a summary's `methods`, if there are several."""
+    names = list(dict.fromkeys(name for one in methods.values() for name in one["scores"]))
+    return names if names[1:] else []

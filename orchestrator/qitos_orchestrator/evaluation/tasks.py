@@ -5,8 +5,9 @@ import shutil
 import tempfile
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -28,21 +29,47 @@ class Task:
     """The data set's whole row. Like the target, it reaches only the scorer."""
     files: Files | None = None
     files_digest: str = ""
+    choices: list[str] = field(default_factory=list)
+    """In the order of their letters."""
+    more_targets: list[Any] = field(default_factory=list)
+    """For each scorer after the first."""
+    commands: dict[str, str] = field(default_factory=dict)
+    """Its own `setup`, `image` and `verify`."""
+    test_files: Files | None = None
+    """For the scorer alone, which lays them over the final files."""
+    test_files_digest: str = ""
 
     @property
     def fingerprint(self) -> str:
         """Of all that a method is given."""
-        return fingerprint([self.input, self.files_digest])
+        return fingerprint([self.input, self.files_digest, *filter(None, [self.commands])])
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What it changes of a run's options."""
+        return {name: one for name, one in self.commands.items() if name != "verify"}
+
+    def for_scorer(self, index: int) -> "Task":
+        return replace(self, target=self.more_targets[index - 1]) if index else self
 
     def workspace(self, most: FileLimits) -> Workspace:
-        if isinstance(self.files, list):  # Many samples share one repository. Read it once.
-            with one_at_a_time(("gather", self.files_digest), CancelToken()):
-                files = _gathered(tuple(self.files), self.files_digest, most)
+        return self._unchanged(self.files, self.files_digest, most)
+
+    def hidden_tests(self, most: FileLimits) -> Workspace:
+        return self._unchanged(self.test_files, self.test_files_digest, most)
+
+    def _unchanged(self, given: Files | None, digest: str, most: FileLimits) -> Workspace:
+        if isinstance(given, list):  # Many samples share one repository. Read it once.
+            with one_at_a_time(("gather", digest), CancelToken()):
+                files = _gathered(tuple(given), digest, most)
         else:
-            files = gather(self.files, most=most)
-        if files.digest != self.files_digest:
+            files = gather(given, most=most)
+        if files.digest != digest:
             raise UsageError(f"The files of task {self.id} have changed since the command began.")
         return files
+
+
+_ALWAYS_STORED = {"id", "input", "target", "sample", "files", "files_digest"}
 
 
 @lru_cache(maxsize=8)
@@ -58,9 +85,16 @@ class TaskList:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  Closed by `close`.
         self._offsets = array("q", [0])
         self._positions: dict[str, int] = {}
+        self._closing = ExitStack()
+
+    @cached_property
+    def scratch(self) -> Path:
+        """For files that a data set holds within itself, such as pictures."""
+        return Path(self._closing.enter_context(tempfile.TemporaryDirectory(prefix="qitos-")))
 
     def add(self, task: Task) -> None:
-        line = jsontext.dumps(vars(task)).encode() + b"\n"
+        fields = {name: one for name, one in vars(task).items() if one or name in _ALWAYS_STORED}
+        line = jsontext.dumps(fields).encode() + b"\n"
         os.pwrite(self._file.fileno(), line, self._offsets[-1])
         self._positions[str(task.id)] = len(self)
         self._offsets.append(self._offsets[-1] + len(line))
@@ -92,3 +126,4 @@ class TaskList:
 
     def close(self) -> None:
         self._file.close()
+        self._closing.close()

@@ -67,7 +67,9 @@ def progress(found: Found, cursor: str = "") -> dict[str, Any]:
     return {
         "record": _described(found.record),
         "entries": [
-            _outline(one) for one in entries if not isinstance(one.event, events.BlobsAdded)
+            _outline(one)
+            for one in entries
+            if not isinstance(one.event, events.BlobsAdded | events.Offered)
         ],
         "cursor": f"{source}:{seen + len(entries)}",
     }

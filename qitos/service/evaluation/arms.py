@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from qitos.cluster.local import LocalSetup
@@ -12,6 +13,7 @@ from qitos.core.errors import UsageError
 from qitos.core.model import ModelSpec
 from qitos.core.named import is_agent
 from qitos.core.options import RunOptions
+from qitos.core.text import as_text
 from qitos.engine.building import parameters
 from qitos.engine.catalog import load
 from qitos.kit.specialists.team import BUILT_IN
@@ -44,6 +46,11 @@ class _Entry:
         if "." in key:  # For one of its specialists.
             key = "specialists"
         return key in self.parameters()
+
+    @property
+    def takes(self) -> Collection[str]:
+        """The parameters of its agent, also those that `--set` cannot give."""
+        return parameters(METHODS[self.code] if self.kind == "method" else load(self.code))
 
     def parameters(self) -> Collection[str]:
         if self.kind == "method":
@@ -108,7 +115,7 @@ def _assignments(entry: _Entry, entries: list[_Entry], assigned: dict[str, Any])
                 own[rest] = value
         elif dot and not any(one.accepts(key) for one in entries):
             names = ", ".join(one.name for one in entries)
-            raise UsageError(f"--set {key} names no arm of this evaluation. It has: {names}.")
+            raise UsageError(f"The setting {key} names no arm of this evaluation. It has: {names}.")
         # A key that no arm takes goes to all, and is refused with their parameters.
         elif entry.accepts(key) or not any(one.accepts(key) for one in entries):
             shared[key] = value
@@ -131,14 +138,32 @@ def _settings(
     return [read_settings(arguments | model, file=file | own, theirs=theirs) for model in chosen]
 
 
+def _swept(
+    request: Request, entry: _Entry, entries: list[_Entry]
+) -> list[tuple[str, dict[str, Any]]]:
+    """The name and the `--set`s of each arm that the sweeps make of one entry."""
+    assigned = _assignments(entry, entries, request.assigned)
+    sweeps = _assignments(entry, entries, request.sweeps)
+    arms = []
+    for values in product(*sweeps.values()):
+        chosen = dict(zip(sweeps, values, strict=True))
+        label = ",".join(f"{key}={as_text(value)}" for key, value in chosen.items())
+        arms.append((f"{entry.name}[{label}]" if label else entry.name, assigned | chosen))
+    return arms
+
+
 class Lineup:
     def __init__(self, request: Request, judged: bool, cluster: LocalSetup | None = None) -> None:
         """`cluster` is the set-up of a `FakeCluster`, whose model serves arms that name none."""
         entries, named = _entries(request), dict[str, Settings]()
-        for entry in entries:
-            each = _settings(request, entry, _assignments(entry, entries, request.assigned))
+        checked = any("verify" in entry.takes for entry in entries)
+        swept = [(one, *arm) for one in entries for arm in _swept(request, one, entries)]
+        for entry, label, assigned in swept:
+            each = _settings(request, entry, assigned)
             for settings in each:
-                name = f"{entry.name}@{settings.arguments['model']}" if each[1:] else entry.name
+                name = f"{label}@{settings.arguments['model']}" if each[1:] else label
+                if checked and "verify" not in entry.takes:  # The check is for the other arms.
+                    settings = settings.model_copy(update={"verify": None})
                 if named.setdefault(name, settings) is not settings:
                     raise UsageError(f"Two arms are named {name}. Name one, as in other={name}.")
                 if settings.review:
@@ -160,7 +185,7 @@ class Lineup:
         self.arms = []
         for name, settings in named.items():
             spec = new_spec(settings, processes[name], local, "")
-            roles = {role: one for role, one in spec.roles.items() if not role.startswith("eval")}
+            roles = {role: one for role, one in spec.roles.items() if role.split(".")[0] != "eval"}
             self.arms.append(Arm(name, spec.model_copy(update={"roles": roles})))
         self.scoring_options = scoring.options()
         self.judge: ModelSpec | None = judging.model if judging else None

@@ -8,10 +8,11 @@ from typing import Any
 
 from qitos.core.errors import UsageError
 from qitos.core.text import counted
-from qitos_orchestrator.evaluation.comparison import Side, compare_all
+from qitos_orchestrator.evaluation.comparison import Side, compare_all, compare_pair
 from qitos_orchestrator.evaluation.folder import MANIFEST, SUMMARY_VERSION, Folder, Manifest
 from qitos_orchestrator.evaluation.report import write_report
-from qitos_orchestrator.evaluation.tally import Tally
+from qitos_orchestrator.evaluation.tally import Tally, caveats
+from qitos_orchestrator.evaluation.voting import against_voting
 
 log = logging.getLogger("qitos")
 
@@ -27,27 +28,64 @@ def _sides(folder: Folder, manifest: Manifest, prefix: str, stack: ExitStack) ->
                 f"{folder.path} has a stray or repeated row, {row['run_id']}. Delete it."
             )
         tally.add(position, row)
-    return [Side(prefix + name, tally, tasks) for name, tally in tallies.items()]
+    return [
+        Side(prefix + name, tallies[name], tasks, one) for name, one in manifest.methods.items()
+    ]
+
+
+def _namesakes(folders: dict[Path, dict[str, Side]]) -> list[dict[str, Any]]:
+    """A gate that compared nothing, or only a part, must not pass."""
+    if len(folders) != 2:
+        raise UsageError("--fail-if-worse takes two folders: BEFORE and AFTER.")
+    (first, before), (second, after) = folders.items()
+    if not (names := [name for name in after if name in before]):
+        raise UsageError(f"No arm of {second} has a namesake in {first}. Name them as LABEL=NAME.")
+    if alone := sorted(before.keys() ^ after.keys()):
+        log.warning("warning: only one folder has %s, which is not checked.", ", ".join(alone))
+    pairs = [compare_pair(before[name], after[name], len(names)) for name in names]
+    for name, pair in zip(names, pairs, strict=True):
+        if after[name].tally.n < after[name].tally.expected:
+            raise UsageError(f"{pair['b']} is unfinished. Run its `qitos eval` command again.")
+        if not pair["tasks"]:
+            raise UsageError(
+                f"{pair['a']} and {pair['b']} have no task in common. Use one data set."
+            )
+    return pairs
 
 
 def compare(
-    *folders: str | os.PathLike[str], html: str | os.PathLike[str] | None = None
+    *folders: str | os.PathLike[str],
+    html: str | os.PathLike[str] | None = None,
+    fail_if_worse: bool = False,
 ) -> dict[str, Any]:
-    """Compare the methods in the `out` folders of evaluations, as `qitos compare --json` does."""
+    """Compare the methods in the `out` folders of evaluations, as `qitos compare --json` does.
+
+    With `fail_if_worse`, only namesakes of two folders are compared, and `worse` lists the arms of
+    the second that are shown to be worse.
+    """
     manifests: dict[Path, Manifest] = {}
     for path in map(Path, folders):
         if (manifest := Folder(path).manifest()) is None:
             raise UsageError(f"{path} has no {MANIFEST}. Give the --out folder of `qitos eval`.")
         manifests[path] = manifest
+    scorers = list(dict.fromkeys(one.scorer["name"] for one in manifests.values()))
+    if fail_if_worse and scorers[1:]:
+        raise UsageError(
+            f"These were scored by {' and '.join(scorers)}. Align them with --rescore."
+        )
     with ExitStack() as stack:
-        sides, settings = list[Side](), dict[str, Any]()
+        arms, warnings = dict[Path, dict[str, Side]](), list[str]()
         for path, manifest in manifests.items():
             prefix = f"{path}/" if len(manifests) > 1 else ""
-            sides += _sides(Folder(path), manifest, prefix, stack)
-            settings |= {prefix + name: one for name, one in manifest.methods.items()}
-        if len(sides) < 2:
+            own = _sides(Folder(path), manifest, prefix, stack)
+            arms[path] = dict(zip(manifest.methods, own, strict=True))
+            said = caveats(manifest, (side.tally for side in own))
+            warnings += [f"In {path}: {one}" if prefix else one for one in said]
+        sides = [side for named in arms.values() for side in named.values()]
+        if len(sides) < 2 and not fail_if_worse:
             raise UsageError("There is only one method. Evaluate another, or give a second folder.")
-        pairs = compare_all(sides)
+        pairs = _namesakes(arms) if fail_if_worse else compare_all(sides)
+        voting = None if fail_if_worse else against_voting(sides)
     if not any(pair["tasks"] for pair in pairs):
         raise UsageError(
             "No two methods have answered the same task, by id, text and target. "
@@ -55,20 +93,27 @@ def compare(
         )
     first, *others = manifests.values()
     if any(other.scorer != first.scorer for other in others):
-        log.warning(
-            "warning: these evaluations were scored differently. --rescore can bring them in line."
+        warnings.append(
+            "These evaluations were scored differently. --rescore can bring them in line."
         )
     if changed := max(pair["changed_tasks"] for pair in pairs):
         tasks = counted(changed, "task")
-        log.warning("warning: left out %s whose text or target differs between the folders.", tasks)
+        warnings.append(f"This left out {tasks} whose text or target differs between the folders.")
+    for warning in warnings:
+        log.warning("warning: %s", warning)
     summary: dict[str, Any] = {
         "version": SUMMARY_VERSION,
         "dataset": ", ".join(dict.fromkeys(one.dataset for one in manifests.values())),
-        "scorer": ", ".join(dict.fromkeys(one.scorer["name"] for one in manifests.values())),
+        "scorer": ", ".join(scorers),
         "repeats": min(one.repeats for one in manifests.values()),
         "methods": {side.name: side.tally.summary() for side in sides},
+        "caveats": warnings,
+        "voting": voting,
     }
+    if fail_if_worse:
+        summary["worse"] = [pair["b"] for pair in pairs if pair["joint_ci"][1] < 0]
     if html is not None:
+        settings = {side.name: side.settings for side in sides}
         try:
             write_report(Path(html), summary, pairs=pairs, settings=settings, errors=[])
         except (OSError, ValueError) as error:

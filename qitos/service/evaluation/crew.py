@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from itertools import count
 
 from qitos.cluster.ticker import TICK, Ticker
@@ -16,8 +15,9 @@ from qitos.core.errors import ClusterError, QitosError
 from qitos.hosting import PROCESS_COMMAND
 from qitos.hosting.driving import Brief, DrivingProcess
 from qitos_orchestrator.evaluation.folder import Row
+from qitos_orchestrator.evaluation.grading import Grader
 from qitos_orchestrator.evaluation.growth import Growth
-from qitos_orchestrator.evaluation.samples import Sample, SampleRunner
+from qitos_orchestrator.evaluation.samples import Sample
 from qitos_workers.supervisor import Supervisor
 
 log = logging.getLogger("qitos")
@@ -29,14 +29,15 @@ class Crew(ExitStack):
 
     def __init__(
         self,
-        sampler: SampleRunner,
+        grader: Grader,
         settings: ProcessSettings,
         brief: Brief,
         growth: Growth,
         pending: Callable[[], int],
     ) -> None:
         super().__init__()
-        self._sampler, self._brief, self._growth, self._pending = sampler, brief, growth, pending
+        self._grader, self._brief, self._growth, self._pending = grader, brief, growth, pending
+        self._sampler = sampler = grader.sampler
         self._cluster = cluster = sampler.driver.cluster
         here = {"redis": cluster.address.full_url, "home": sampler.driver.history.home}
         self._settings = settings.changed(**here)
@@ -63,18 +64,19 @@ class Crew(ExitStack):
         return self
 
     def row(self, sample: Sample) -> Row:
-        sampler, brief = self._sampler, self._brief
+        grader, brief = self._grader, self._brief
         for _ in range(_MOST_DEATHS):
+            sampler = grader.sampler
             while not (ready := self._ready()) and self._had_death and not self._refused:
                 sampler.cancel.sleep(0.05)  # What killed the children might kill the command.
             if not ready:
                 row = sampler.finish(sample, brief.specs[sample.arm], brief.detached)
-                return sampler.scored(sample, row)
+                return grader.scored(sample, row)
             child = min(ready, key=lambda one: len(one.open))
             if answer := child.row(sample, sampler.new):
-                return answer if brief.scorer else sampler.scored(sample, answer)
+                return answer if brief.scorers else grader.scored(sample, answer)
             sampler.cancel.sleep(TICK)  # Others may have died with it, and must not count too.
-            sampler = replace(sampler, new=False)
+            grader = grader.with_old_runs()
         raise QitosError(
             f"{_MOST_DEATHS} processes died while they drove task {sample.task.id}. "
             f"The last: {child.complaint} Look for a crash in the agent, or for a lack of memory."

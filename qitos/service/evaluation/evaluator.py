@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from qitos.cluster import Cluster
@@ -14,7 +14,7 @@ from qitos.config.arguments import Arguments
 from qitos.config.process import ProcessSettings
 from qitos.core.cancel import CancelToken
 from qitos.core.cores import usable_cores
-from qitos.core.errors import EndpointUnavailable, ModelError, UsageError
+from qitos.core.errors import EndpointUnavailable, ModelError, QitosError, UsageError
 from qitos.core.release import VERSION
 from qitos.core.resources import HostError, fit_slots, is_full, raise_shortage
 from qitos.engine.journal import jsonable
@@ -26,15 +26,19 @@ from qitos.service.evaluation.crew import Crew
 from qitos.service.evaluation.request import Request
 from qitos.service.specs import require_key, require_sandbox
 from qitos_orchestrator.assembly import assemble
+from qitos_orchestrator.evaluation.arms import is_vote
 from qitos_orchestrator.evaluation.comparison import Side, compare_all
 from qitos_orchestrator.evaluation.folder import REPORT, SUMMARY, Folder
-from qitos_orchestrator.evaluation.graders import Function, choose_scorer
+from qitos_orchestrator.evaluation.graders import Function, choose_scorers
+from qitos_orchestrator.evaluation.grading import Grader
+from qitos_orchestrator.evaluation.groups import grouped
 from qitos_orchestrator.evaluation.growth import Growth, Role
 from qitos_orchestrator.evaluation.report import MOST_LISTED, common_errors, write_report
 from qitos_orchestrator.evaluation.runner import Design, Evaluation
 from qitos_orchestrator.evaluation.samples import SampleRunner
 from qitos_orchestrator.evaluation.spreadsheet import write_spreadsheet
-from qitos_orchestrator.evaluation.tally import summarise
+from qitos_orchestrator.evaluation.tally import score_names, summarise
+from qitos_orchestrator.evaluation.voting import against_voting
 from qitos_orchestrator.history import HistoryStore, default_home
 from qitos_orchestrator.live_run import Watch
 
@@ -53,17 +57,33 @@ class Evaluator(ExitStack):
         super().__init__()
         self._request = request = Request(arguments)
         self._detach = request.detach
-        scorer = choose_scorer(request.options.scorer)
-        self._lineup = lineup = Lineup(request, scorer.name == "judge", cluster)
+        scorers, options = choose_scorers(request.scorers), request.options
+        judged = any(scorer.name == "judge" for scorer in scorers)
+        self._lineup = lineup = Lineup(request, judged, cluster)
         self._check_arms()
-        data, folder = request.data_set(), Folder(request.out)
+        assert request.out is not None
+        folder = Folder(request.out)
         with ExitStack() as stack, _file_errors(folder):
-            tasks = stack.enter_context(closing(data.tasks(scorer, lineup.settings.file_limits)))
+            data = request.data_set()
+            tasks, survey = data.read(scorers, lineup.settings.file_limits)
+            stack.callback(tasks.close)
+            for scorer in scorers:
+                stack.callback(scorer.close)
+            self._groups = grouped(tasks, request.group_by)
             stack.enter_context(folder.locked())
-            repeats, revision = request.options.repeats, request.revision
-            design = Design(data.name, tasks, lineup.arms, scorer, lineup.judge, repeats, *revision)
+            posed = {"partial_questions": data.posing.partial, "template": data.posing.template}
+            design = Design(
+                *(data.name, tasks, lineup.arms, scorers, lineup.judge, options.repeats),
+                posed | {"caveats": list(survey.caveats)},
+                rescore=request.rescore,
+                retry_errors=request.retry_errors,
+                share_calls=options.share_calls,
+                score_votes=options.score_votes,
+            )
             self.evaluation = Evaluation(folder, design, lineup.local)
             self.push(stack.pop_all())
+        for line in survey.lines():
+            log.log(logging.WARNING if survey.is_notable else logging.INFO, "%s", line)
 
     def _check_arms(self) -> None:
         lineup, capped = self._lineup, self._request.options.total_cost_budget
@@ -73,6 +93,11 @@ class Evaluator(ExitStack):
             raise UsageError(
                 "A detached evaluation has no process that could keep --total-cost-budget. "
                 "Give each sample a --cost-budget instead."
+            )
+        if self._detach and self._request.options.share_calls:
+            raise UsageError(
+                "With --share-calls the command starts each arm after another, so it must stay. "
+                "Leave out --detach or --share-calls."
             )
         for arm in lineup.arms:
             models = assemble(arm.spec, lineup.local).models
@@ -124,11 +149,12 @@ class Evaluator(ExitStack):
                 "No orchestrator is running, so detached runs wait. "
                 f"Start one: qitos orchestrator --redis '{cluster.address}'"
             )
-        if not cluster and evaluation.design.scorer.name == "code":
-            require_sandbox(lineup.process.host, "The code scorer")
+        for scorer in evaluation.design.scorers:
+            if not cluster and scorer.name in ("code", "command"):
+                require_sandbox(lineup.process.host, f"The {scorer.name} scorer")
 
     @contextmanager
-    def _sampler(self, watch: Watch | None) -> Iterator[tuple[SampleRunner, ProcessSettings, int]]:
+    def _grader(self, watch: Watch | None) -> Iterator[tuple[Grader, ProcessSettings, int]]:
         """With it come the settings of further processes, and the slots of all the workers."""
         evaluation, lineup, settings = self.evaluation, self._lineup, self._lineup.settings
         manifest, address = evaluation.manifest, lineup.settings.address
@@ -154,13 +180,11 @@ class Evaluator(ExitStack):
                     manifest.cluster = str(cluster.address)
                 evaluation.save_design()
                 evaluation.folder.register(history.home, manifest)
-                scoring = (evaluation.design.scorer, lineup.judge)
-                cancel, is_new, options = CancelToken(), evaluation.is_new, lineup.scoring_options
-                yield (
-                    SampleRunner(driver, lineup.local, *scoring, cancel, watch, is_new, options),
-                    process,
-                    slots,
+                sampler = SampleRunner(
+                    driver, lineup.local, CancelToken(), watch, evaluation.is_new
                 )
+                scoring = evaluation.design.scorers, lineup.judge, lineup.scoring_options
+                yield Grader(sampler, *scoring), process, slots
 
     def _drivers(self) -> int | None:
         """None for as many as are needed. Any but the command get the settings as JSON."""
@@ -186,15 +210,17 @@ class Evaluator(ExitStack):
         workers = 0 if settings.address else settings.processes
         return Growth(usable_cores(), {"drivers": drivers or 1, "workers": workers}, free)
 
-    def _run(self, sampler: SampleRunner, process: ProcessSettings, slots: int) -> None:
-        evaluation, growth = self.evaluation, self._growth(sampler)
-        scorer, first = sampler.scorer, growth.sizes["workers"]
+    def _run(self, grader: Grader, process: ProcessSettings, slots: int) -> None:
+        evaluation, sampler = self.evaluation, grader.sampler
+        growth = self._growth(sampler)
+        first = growth.sizes["workers"]
+        is_own = any(isinstance(scorer, Function) for scorer in grader.scorers)
         brief = Brief(
             specs={arm.name: arm.spec for arm in evaluation.design.arms},
             settings=evaluation.manifest.methods,
-            scorer=None if isinstance(scorer, Function) else scorer.name,
-            judge=sampler.judge,
-            options=sampler.options,
+            scorers=[] if is_own else [scorer.name for scorer in grader.scorers],
+            judge=grader.judge,
+            options=grader.options,
             detached=evaluation.manifest.cluster is not None,
             own_workers=not self._lineup.settings.address,
         )
@@ -202,7 +228,7 @@ class Evaluator(ExitStack):
         def width() -> int:
             return self._width(slots + (growth.sizes["workers"] - first) * process.slots)
 
-        with Crew(sampler, process, brief, growth, lambda: evaluation.pending) as crew:
+        with Crew(grader, process, brief, growth, lambda: evaluation.pending) as crew:
             evaluation.run(crew.row, width, self._request.options.total_cost_budget, sampler.cancel)
 
     def work(self, watch: Watch | None = None) -> None:
@@ -211,6 +237,9 @@ class Evaluator(ExitStack):
         with _file_errors(evaluation.folder):
             if not evaluation.pending and not evaluation.to_revise:
                 evaluation.save_design()
+                # The folder may have moved. Its results need no home, though.
+                with suppress(QitosError, OSError), HistoryStore(default_home()) as history:
+                    evaluation.folder.register(history.home, evaluation.manifest)
                 self._write_output()
                 return
             if evaluation.moved_from:
@@ -219,14 +248,14 @@ class Evaluator(ExitStack):
                 self._note_release()
             began = False
             try:
-                with self._sampler(watch) as (sampler, process, slots):
+                with self._grader(watch) as (grader, process, slots):
                     if evaluation.to_revise:
-                        evaluation.revise(sampler, self._width(slots))
+                        evaluation.revise(grader, self._width(slots))
                     began = True
                     if self._detach:
-                        evaluation.detach(sampler, self._width(slots))
+                        evaluation.detach(grader, self._width(slots))
                     else:
-                        self._run(sampler, process, slots)
+                        self._run(grader, process, slots)
             finally:
                 if began:
                     self._write_output()
@@ -246,10 +275,21 @@ class Evaluator(ExitStack):
         if all(tally.n == tally.expected for tally in evaluation.tallies.values()):
             manifest.cluster = None
             folder.save_manifest(manifest)
-        self.summary = summarise(manifest, evaluation.tallies)
+        tallies = evaluation.tallies
+        sides = [Side(name, one, tasks, manifest.methods[name]) for name, one in tallies.items()]
+        self.summary = summarise(manifest, tallies) | {"voting": against_voting(sides)}
+        for name, tally in tallies.items():
+            self.summary["methods"][name]["groups"] = {
+                column: {value: tally.scores(positions) for value, positions in members.items()}
+                for column, members in self._groups.items()
+            }
         folder.save_json(SUMMARY, self.summary)
-        write_spreadsheet(folder, tasks)
-        sides = [Side(name, tally, tasks) for name, tally in evaluation.tallies.items()]
+        write_spreadsheet(folder, tasks, score_names(self.summary["methods"]))
+        for caveat in self.summary["caveats"][len(manifest.caveats) :]:
+            log.warning("warning: %s", caveat)
+        if any(is_vote(one.settings) and one.tally.n and not one.tally.votes.n for one in sides):
+            flags = "--rescore" if evaluation.design.scores_votes else "--rescore --score-votes"
+            log.info("Voting's curve needs a score for each vote. For those, add %s.", flags)
         self.pairs, self.errors = compare_all(sides, MOST_LISTED), common_errors(folder.rows())
         content = {"pairs": self.pairs, "settings": manifest.methods, "errors": self.errors}
         write_report(folder.path / REPORT, self.summary, **content)

@@ -13,7 +13,13 @@ from qitos.config.reading import ARGUMENTS
 from qitos.core.errors import UsageError
 from qitos.core.tuning import MOST_PROCESSES
 from qitos.engine.disk import expanded
-from qitos_orchestrator.evaluation.dataset import USUAL_COLUMNS, DataSet
+from qitos.service.evaluation.sweeps import sweeps
+from qitos_orchestrator.evaluation.choices import Reading
+from qitos_orchestrator.evaluation.columns import COMMANDS, NAMEABLE
+from qitos_orchestrator.evaluation.dataset import DataSet
+from qitos_orchestrator.evaluation.folder import Folder
+from qitos_orchestrator.evaluation.row_reader import Posing
+from qitos_orchestrator.evaluation.template import template_text
 from qitos_orchestrator.evaluation.throttle import WIDEST
 
 
@@ -21,6 +27,11 @@ def listed(given: Any) -> list[Any]:
     """One, several, or several in one text with commas."""
     items = given if isinstance(given, list | tuple) else [given] if given else []
     return [part for one in items for part in (one.split(",") if isinstance(one, str) else [one])]
+
+
+def _names(given: str | list[str]) -> list[str]:
+    """Of columns, which may have commas in them."""
+    return [given] if isinstance(given, str) else given
 
 
 class Options(BaseModel):
@@ -35,6 +46,18 @@ class Options(BaseModel):
     target_column: str | None = None
     id_column: str | None = None
     files_column: str | None = None
+    setup_column: str | None = None
+    image_column: str | None = None
+    verify_column: str | None = None
+    leave_out: str | list[str] = []
+    template: str | Path | None = None
+    oracle: bool = False
+    targets_are: Reading | None = None
+    visible_tests: int = Field(default=0, ge=0)
+    group_by: str | list[str] = []
+    sweep: Any = None
+    share_calls: bool = False
+    score_votes: bool = False
     total_cost_budget: float | None = Field(default=None, gt=0)
     window: int | None = Field(default=None, gt=0, le=WIDEST)
     drivers: int | None = Field(default=None, gt=0, le=MOST_PROCESSES)
@@ -43,7 +66,7 @@ class Options(BaseModel):
 KEYWORDS = {
     *ARGUMENTS - INTERNAL - {"method", "agent"},
     *Options.model_fields,
-    *("agents", "detach", "rescore", "retry_errors"),
+    *("agents", "detach", "rescore", "retry_errors", "preview"),
 }
 
 
@@ -65,6 +88,7 @@ class Request:
             if isinstance(own.get(key), str):
                 own[key] = base / expanded(own[key])
         self._base = Path() if "dataset" in flags else base
+        self._template_base = Path() if "template" in flags else base
         self.agents, self.models = (
             listed(flags.pop("agents", None)),
             listed(flags.pop("model", None)),
@@ -74,27 +98,43 @@ class Request:
         own |= {key: flags.pop(key) for key in Options.model_fields if key in flags}
         self.options = options = validated(Options, own, "the evaluation's settings")
         self.detach = bool(flags.pop("detach", False))
-        self.revision = bool(flags.pop("rescore", False)), bool(flags.pop("retry_errors", False))
+        self.rescore = bool(flags.pop("rescore", False))
+        self.retry_errors = bool(flags.pop("retry_errors", False))
+        preview = flags.pop("preview", False)
         self.assigned = assignments(flags)
+        self.sweeps = sweeps(options.sweep, self.assigned)
+        self.group_by = _names(options.group_by)
         self.arguments, self.file = flags, file
         if options.dataset is None:
             raise UsageError("Give a DATASET, or a YAML file that has a `dataset`.")
-        if options.out is None:
+        if options.out is None and not preview:
             raise UsageError("Give --out DIR, the folder for the results.")
-        if not (
-            options.scorer is None or isinstance(options.scorer, str) or callable(options.scorer)
-        ):
-            raise UsageError("The scorer must be a name, or module:function.")
-        self.out = expanded(options.out)
+        self.out = options.out and expanded(options.out)
+
+    @property
+    def scorers(self) -> list[Any]:
+        return listed(self.options.scorer)
+
+    def _posing(self) -> Posing:
+        options = self.options
+        named = {role: getattr(options, f"{role}_column") for role in NAMEABLE}
+        columns = {role: name for role, name in named.items() if name}
+        template = options.template and template_text(str(options.template), self._template_base)
+        asks_for_more = template or options.visible_tests or columns.keys() & COMMANDS
+        stored = Folder(self.out).manifest() if self.out and not asks_for_more else None
+        return Posing(
+            *(columns, _names(options.leave_out), template or None, options.oracle),
+            *(options.targets_are, options.visible_tests),
+            partial=bool(stored and stored.partial_questions),
+        )
 
     def data_set(self) -> DataSet:
         options, source = self.options, self.options.dataset
-        named = {role: getattr(options, f"{role}_column") for role in USUAL_COLUMNS}
-        columns = {role: name for role, name in named.items() if name}
+        holder = self._config
         if isinstance(source, str | os.PathLike):
-            path = expanded(source)
-            return DataSet(path, columns, options.limit, path.parent, (path, self.out))
-        if isinstance(source, dict) or not isinstance(source, Iterable):
+            holder = source = expanded(source)
+        elif isinstance(source, dict) or not isinstance(source, Iterable):
             raise UsageError("The dataset must be a path, or a list of rows.")
-        hidden = tuple(filter(None, (self._config, self.out)))
-        return DataSet(source, columns, options.limit, self._base, hidden)
+        base = source.parent if isinstance(source, Path) else self._base
+        hidden = tuple(filter(None, (holder, self.out)))
+        return DataSet(source, self._posing(), options.limit, base, hidden)

@@ -62,6 +62,7 @@ function evaluationSummary(evaluation, choose) {
   return [
     h(".title", h("h1", evaluation.name), arms.some((arm) => arm.pending) && chip("unfinished", "warn")),
     facts({ "Data set": evaluation.dataset, Scorer: evaluation.scorer, Repeats: evaluation.repeats, Started: when(evaluation.created) }),
+    evaluation.caveats.map((caveat) => h(".text.error", caveat)),
     h(".pair.plotted",
       scored.length > 0 && card(["Score against cost", h("span.muted", "With 95% intervals")], scoreAgainstCost(scored)),
       card(["Methods", h("span.muted", "Tokens, cost and time are per sample")], table({
@@ -117,6 +118,7 @@ function taskView(visit, id) {
       [row.method, repeated && h("span.muted", `repeat ${row.repeat + 1}`), outcomeChip(row), score(row.score),
         h("span.muted.minor", `${tokensOf(row.usage)} tokens`), set(h("a.button", "Open the run"), { href: runHref(row) })],
       h(".beside.even", field("Answer", prose(row.answer ?? "None.", ".text.reply")), field("Target", prose(task.target ?? "None.", ".text.reply"))),
+      row.extracted && field("Taken as the answer", code(row.extracted)),
       row.feedback && field("The scorer", code(row.feedback)),
       row.error && field("Error", prose(row.error, ".text.error")));
     redraw(page, task, () => [

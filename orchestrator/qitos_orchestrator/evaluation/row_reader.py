@@ -1,0 +1,324 @@
+"""One row as a task: what the model gets, and what each scorer does."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from string import ascii_uppercase
+from typing import Any
+
+from qitos.config.file import validated
+from qitos.core.errors import UsageError
+from qitos.core.options import RunOptions
+from qitos.engine.inputs import check_task
+from qitos.engine.journal import jsonable
+from qitos_orchestrator.evaluation.attachments import RowFiles, require_apart
+from qitos_orchestrator.evaluation.choices import Choices, Evidence, Reading
+from qitos_orchestrator.evaluation.code_scorer import Code, Command, function_hint, visible_tests
+from qitos_orchestrator.evaluation.columns import (
+    INPUTS,
+    Columns,
+    Layout,
+    Wanted,
+    among,
+    cell,
+    spelled,
+    structured,
+)
+from qitos_orchestrator.evaluation.question import Question, chat_in, pose, text_of_message
+from qitos_orchestrator.evaluation.scorers import Choice, Scorer, text_of
+from qitos_orchestrator.evaluation.survey import Survey, holds
+from qitos_orchestrator.evaluation.tasks import Task
+from qitos_orchestrator.evaluation.template import Template
+
+_SURVEYED_ROWS = 100
+_PARTIAL = (
+    "An older qitos began this folder, and left a part of each question out. Its tasks stay as "
+    "they were asked. For the whole question, choose a new --out."
+)
+
+
+@dataclass(frozen=True)
+class Posing:
+    """The user's say in how rows become tasks."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The user's names for any of `columns.NAMEABLE`."""
+    left_out: Sequence[str] = ()
+    template: str | None = None
+    oracle: bool = False
+    """The template may show the target."""
+    targets_are: Reading | None = None
+    visible_tests: int = 0
+    partial: bool = False
+    """As in a folder below format 4, whose questions are the input column alone."""
+
+
+class RowReader:
+    def __init__(self, posing: Posing, scorers: Sequence[Scorer], files: RowFiles) -> None:
+        self.survey = Survey()
+        self._posing, self._scorers, self._files = posing, scorers, files
+        self._template = Template(posing.template) if posing.template else None
+        self._reading: Reading = posing.targets_are or "texts"
+        self._numbers_itself: bool | None = None
+        kinds = list(map(type, scorers))
+        self._wants_choices = Choice in kinds
+        self._code = kinds.index(Code) if Code in kinds else None
+        if posing.visible_tests and self._code is None:
+            raise UsageError("--visible-tests needs --scorer code.")
+        wanted = [Wanted(one.target_columns, one.needs_target) for one in scorers]
+        self._columns = Columns(
+            posing.columns,
+            (*INPUTS, "text") if Code in kinds else INPUTS,  # `text` is MBPP's.
+            wanted,
+            left_out=posing.left_out,
+            needs_input=not self._template,
+            runs_commands=Command in kinds,
+        )
+        first_ranks = [replace(one, targets=one.targets[:1]) for one in wanted]
+        self._partial = Columns(posing.columns, INPUTS[:1], first_ranks) if posing.partial else None
+
+    def recognise(self, cells: list[str]) -> int:
+        named = self._template.names(cells) if self._template else 0
+        return (self._partial or self._columns).recognise(cells) + named
+
+    @property
+    def needs_evidence(self) -> bool:
+        """Whether it matters which choice a target names, and the user has not said."""
+        undecided = not (self._posing.targets_are or self._partial)
+        return undecided and any(not one.takes_raw_target for one in self._scorers)
+
+    def weigh(self, row: Any, evidence: Evidence) -> bool:
+        """Whether further rows could tell more."""
+        with suppress(UsageError):  # It is refused in its turn.
+            row, layout, _ = self._laid_out(row, self._columns)
+            choices = self._question(row, layout, strict=False).choices
+            if choices and (column := next(filter(None, layout.targets), None)):
+                evidence.add(choices, row[column])
+                return not evidence.is_enough
+        return False
+
+    def settle(self, evidence: Evidence) -> None:
+        self._reading, remark = evidence.verdict()
+        self.survey.remarks |= dict.fromkeys(filter(None, [remark]))
+
+    def require_named_columns(self) -> None:
+        known = set(map(spelled, self.survey.columns))
+        named = {f"--{role}-column": one for role, one in self._posing.columns.items()}
+        for flag, name in [*named.items(), *(("--leave-out", n) for n in self._posing.left_out)]:
+            if spelled(name) not in known:
+                columns = ", ".join(map(repr, self.survey.columns))
+                raise UsageError(f"There is no column {name!r} among {columns:.300}. Check {flag}.")
+
+    def task(self, row: Any, number: int) -> Task:
+        if self._partial is None:
+            task = self._whole(row, number, self.survey)
+        else:
+            task = self._as_first_asked(row, number, self._partial)
+            if number <= _SURVEYED_ROWS:
+                whole = None
+                with suppress(UsageError):
+                    whole = self._whole(row, number, Survey()).fingerprint
+                self.survey.caveats |= {} if whole == task.fingerprint else {_PARTIAL: None}
+        check_task(task.input)
+        return task
+
+    def _laid_out(self, row: Any, columns: Columns) -> tuple[dict[str, Any], Layout, str | None]:
+        """The row without a chat's last reply, its layout, and that reply, which is a target."""
+        if not isinstance(row, Mapping):
+            row = jsonable(row)
+        if not isinstance(row, Mapping):
+            raise UsageError('A row must be an object, such as {"input": ..., "target": ...}.')
+        row = {str(name): one for name, one in row.items()}
+        loose = columns.layout(tuple(row), True)
+        row = {
+            name: one if name in loose.attachments else jsonable(one) for name, one in row.items()
+        }
+        messages = chat_in(row[loose.input]) if loose.input and columns is self._columns else None
+        if loose.input and messages and messages[-1]["role"] == "assistant":
+            return row | {loose.input: messages[:-1]}, loose, text_of_message(messages[-1], [])
+        return row, columns.layout(tuple(row)), None
+
+    def _question(self, row: dict[str, Any], layout: Layout, strict: bool) -> Question:
+        return pose(row, layout, self._wants_choices, strict)
+
+    def _whole(self, given: Any, number: int, survey: Survey) -> Task:
+        row, layout, held = self._laid_out(given, self._columns)
+        question = self._question(row, layout, strict=not self._template)
+        paths = self._files.attached("picture", question.pictures)
+        for column in layout.attachments:
+            if found := self._files.attached(column, row[column]):
+                paths += found
+                survey.seen.add(column)
+            row[column] = _kept(row[column], found)
+        files = self._files.joined(self._files.listed(cell(row, layout.files, "files")), paths)
+        tests = self._files.listed(cell(row, layout.test_files, "test_files"))
+        require_apart(files, tests)
+        task = Task(
+            *(self._id(row, layout, number), str(question), None, row),
+            *(files, self._files.digest(files), question.choices.texts if question.choices else []),
+            commands=_commands(row, layout),
+            test_files=tests,
+            test_files_digest=self._files.digest(tests),
+        )
+        targets = [
+            self._target(scorer, task, column, held, question.choices)
+            for scorer, column in zip(self._scorers, layout.targets, strict=True)
+        ]
+        task = replace(task, target=targets[0], more_targets=targets[1:])
+        extras = {"lettered_choices": str(question.choices or ""), "visible_tests": ""}
+        if self._code is not None:
+            task = self._with_tests(task, self._code, extras, survey)
+        _note_columns(survey, row, layout)
+        if held:
+            survey.remarks["The model does not see a chat's last reply."] = None
+        if self._template is None:
+            survey.seen.update(question.columns)
+            return task
+        extras["whole_question"] = task.input
+        text = self._template.render(row, extras)
+        self._check_for_leaks(self._template, text, row, layout, extras, survey)
+        if number <= _SURVEYED_ROWS:
+            shown = [one for one in row if self._template.reads([one], text, row, extras)]
+            survey.watch(row, {*shown} - {*question.columns, *layout.targets}, task.target)
+            if "whole_question" in self._template.variables:
+                shown += question.columns
+            elif "lettered_choices" in self._template.variables and question.choices:
+                shown += question.choices.columns
+            survey.seen.update(shown)
+        return replace(task, input=text)
+
+    def _target(
+        self, scorer: Scorer, task: Task, column: str | None, held: Any, choices: Choices | None
+    ) -> Any:
+        needed = scorer.needs_target or "target" in self._posing.columns
+        target = cell(task.sample, column, "target", needed) if column else held
+        if not scorer.takes_raw_target:
+            named = choices.named_by(target, self._reading) if choices and column else []
+            if named and choices:
+                target = scorer.target_for(
+                    {ascii_uppercase[n]: choices.texts[n] for n in named}, target
+                )
+            elif choices and column and (self._reading != "texts" or isinstance(scorer, Choice)):
+                raise UsageError(
+                    f"The target {target!r:.80} names none of the {len(choices.texts)} choices, as "
+                    f"a letter or as one of {self._reading}. Correct it, or add --targets-are with "
+                    "from-0, from-1 or texts."
+                )
+            elif alternatives := _alternatives(target, column, task.sample):
+                target = scorer.any_of(alternatives)
+        return scorer.prepared(replace(task, target=target)).target
+
+    def _with_tests(self, task: Task, code: int, extras: dict[str, str], survey: Survey) -> Task:
+        """Only the tests may say what the function is called."""
+        tested = task.for_scorer(code)
+        if count := self._posing.visible_tests:
+            extras["visible_tests"], words, check = visible_tests(tested, count)
+            task = replace(task, commands={"verify": check} | task.commands)
+            survey.remarks[f"Of the tests it sees the first {count}, which are its check."] = None
+        elif words := function_hint(tested):
+            survey.remarks["From the tests it gets only the names that they call."] = None
+        return replace(task, input=f"{task.input}\n\n{words}") if words else task
+
+    def _check_for_leaks(
+        self,
+        template: Template,
+        text: str,
+        row: dict[str, Any],
+        layout: Layout,
+        extras: dict[str, str],
+        survey: Survey,
+    ) -> None:
+        for column in filter(None, dict.fromkeys([*layout.targets, layout.test_files])):
+            if not template.reads([column], text, row, extras):
+                continue
+            if holds(text, row[column]) and not self._posing.oracle:
+                raise UsageError(
+                    f"The template would leak the target: it shows the model {column!r}. Take it "
+                    "out ({{ lettered_choices }} lists any choices), or allow it with --oracle."
+                )
+            said = f"Oracle: the template reads {column!r}, so the target leaks to the model."
+            survey.caveats[said] = None
+
+    def _as_first_asked(self, given: Any, number: int, columns: Columns) -> Task:
+        row, layout, _ = self._laid_out(given, columns)
+        row = jsonable(row)
+        text = str(cell(row, layout.input, "input", needed=True))
+        files = self._files.listed(cell(row, layout.files, "files"))
+        _note_columns(self.survey, row, layout)
+        self.survey.seen.add(layout.input or "")
+        letters: dict[str, str] = {}
+        for column in among(row, "choices options")[: self._wants_choices]:
+            if isinstance(row[column], list):
+                letters = dict(zip(ascii_uppercase, map(text_of, row[column]), strict=False))
+            shown = (
+                Choices([*letters.values()], [column]) if letters else text_of(row[column] or "")
+            )
+            text += f"\n\n{shown}" if shown else ""
+            self.survey.seen.add(column)
+        task = Task(
+            self._id(row, layout, number), text, None, row, files, self._files.digest(files)
+        )
+        targets = []
+        for scorer, column_of_target in zip(self._scorers, layout.targets, strict=True):
+            target = cell(row, column_of_target, "target", scorer.needs_target)
+            if isinstance(scorer, Choice) and isinstance(target, str) and target not in letters:
+                target = {one: letter for letter, one in letters.items()}.get(target, target)
+            targets.append(scorer.prepared(replace(task, target=target)).target)
+        return replace(
+            task, target=targets[0], more_targets=targets[1:], choices=[*letters.values()]
+        )
+
+    def _id(self, row: dict[str, Any], layout: Layout, number: int) -> str | int:
+        if self._numbers_itself is None:
+            self._numbers_itself = "id" not in self._posing.columns and not layout.id
+        if not self._numbers_itself and not layout.id:
+            raise UsageError(
+                "There is no id in this row. Give every row one, or check --id-column."
+            )
+        given = cell(row, layout.id, "id", needed=not self._numbers_itself)
+        if self._numbers_itself and given is not None:
+            raise UsageError("This row has an id, and the first has none. Give every row one.")
+        if isinstance(given, list | dict):
+            raise UsageError("The id must be a text or a number.")
+        return given if type(given) is int else str(number if given is None else given).strip()
+
+
+def _kept(cell: Any, paths: list[str]) -> Any:
+    """For the task's `sample`, which a picture's content would swell."""
+    names = [path.rpartition("/")[2] for path in paths]
+    is_content = paths and (not isinstance(cell, str | list) or len(str(cell)) > 4096)
+    holds_objects = paths and isinstance(cell, list) and not all(isinstance(n, str) for n in cell)
+    return "; ".join(names) if is_content or holds_objects else jsonable(cell)
+
+
+def _note_columns(survey: Survey, row: dict[str, Any], layout: Layout) -> None:
+    survey.columns |= dict.fromkeys(row)
+    survey.seen.update(filter(None, [layout.files]))
+    survey.roles |= {column: f"the {role}" for role, column in layout.commands.items()}
+    survey.roles |= dict.fromkeys(filter(None, layout.targets), "the target")
+    survey.roles |= {layout.id: "the id"} if layout.id else {}
+
+
+def _commands(row: dict[str, Any], layout: Layout) -> dict[str, str]:
+    given = {role: cell(row, column, role) for role, column in layout.commands.items()}
+    commands = {role: one for role, one in given.items() if one is not None}
+    if wrong := [role for role, one in commands.items() if not isinstance(one, str)]:
+        raise UsageError(f"The {wrong[0]} must be text.")
+    if environment := {role: one.strip() for role, one in commands.items() if role != "verify"}:
+        validated(RunOptions, environment, "this row")
+    return commands | environment
+
+
+def _alternatives(target: Any, column: str | None, row: dict[str, Any]) -> list[Any] | None:
+    """Several right answers, as SQuAD, TriviaQA and TruthfulQA give them."""
+    match target:
+        case {"text": list(texts), "answer_start": _} | {"aliases": list(texts)}:
+            return texts or None
+        case str() if spelled(column or "") == "correctanswers":
+            best = [text_of(row[one]) for one in among(row, "best_answer")]
+            listed = structured(target)
+            texts = best + (
+                list(map(text_of, listed)) if type(listed) is list else target.split(";")
+            )
+            return list(dict.fromkeys(filter(None, map(str.strip, texts))))
+    return None

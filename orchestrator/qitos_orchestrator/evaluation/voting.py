@@ -1,0 +1,112 @@
+"""Voting's score at each cost, and whether each other arm beats it at its own."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+from qitos_orchestrator.evaluation.arms import is_vote
+from qitos_orchestrator.evaluation.comparison import Side, matched
+from qitos_orchestrator.evaluation.statistics import difference_interval, mean, score_interval
+
+
+def _model(side: Side) -> Any:
+    return side.settings.get("model.model")
+
+
+def against_voting(sides: Sequence[Side]) -> dict[str, Any] | None:
+    """Each model's curve comes from its largest `vote` arm. None if there is no such arm."""
+    largest: dict[Any, Side] = {}
+    for side in sorted(sides, key=lambda side: -side.tally.votes.n):
+        if side.tally.votes.n:
+            largest.setdefault(_model(side), side)
+    if not largest:
+        return None
+    priced = all(side.tally.usage.cost for side in sides if side.tally.usage.calls)
+    unit = "cost" if priced else "tokens"
+    rivals = [
+        (side, largest.get(_model(side)) or next(iter(largest.values())))
+        for side in sides
+        # A token of one model is not worth a token of another.
+        if not is_vote(side.settings) and (priced or _model(side) in largest)
+    ]
+    verdicts = {side.name: _against(side, vote, priced, len(rivals)) for side, vote in rivals}
+    return {
+        "unit": unit,
+        "curves": {side.name: _curve(side, priced) for side in largest.values()},
+        "methods": {name: one for name, one in verdicts.items() if one},
+    }
+
+
+def _curve(vote: Side, priced: bool) -> list[dict[str, Any]]:
+    tally = vote.tally
+    positions = [one for one in range(len(vote.tasks)) if tally.votes.has(one)]
+    spent = [found for one in positions if (found := tally.of_task(one))]
+    each = mean([one[2 if priced else 1] for one in spent]) / tally.votes.n
+    points = []
+    for count in range(1, tally.votes.sizes + 1):
+        scores = array("d", (tally.votes.score(one, count) for one in positions))
+        ci = list(score_interval(scores))
+        points.append({"n": count, "spent": count * each, "score": mean(scores), "ci": ci})
+    return points
+
+
+def _against(side: Side, vote: Side, priced: bool, comparisons: int) -> dict[str, Any] | None:
+    votes, column = vote.tally.votes, 2 if priced else 1
+    paired = [
+        (ours, theirs[column], other)
+        for position, other in matched(side, vote)
+        if other is not None
+        and votes.has(other)
+        and (ours := side.tally.of_task(position))
+        and (theirs := vote.tally.of_task(other))
+    ]
+    if not (of_one_vote := sum(one[1] for one in paired) / votes.n):
+        return None
+    worth = round(sum(one[0][column] for one in paired) / of_one_vote, 6)
+    # Between two sizes, voting takes the larger on just enough tasks to spend as much.
+    size = min(max(worth, 1), votes.sizes)
+    fewer, more, share = math.floor(size), math.ceil(size), size % 1
+    voted = [
+        (1 - share) * votes.score(other, fewer) + share * votes.score(other, more)
+        for _, _, other in paired
+    ]
+    differences = [one[0][0] - score for one, score in zip(paired, voted, strict=True)]
+    low, high = difference_interval(differences, comparisons)
+    verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
+    # Winning at a higher cost, or losing at a lower one, says nothing of the same cost.
+    if (worth > size and verdict != "worse") or (worth < size and verdict == "worse"):
+        verdict = "out_of_range"
+    return {
+        "vote": vote.name,
+        "tasks": len(paired),
+        "costs_as_many_votes": worth,
+        "compared_with_votes": size,
+        "vote_score": mean(voted),
+        "difference": mean(differences),
+        "ci": [low, high],
+        "comparisons": comparisons,
+        "verdict": verdict,
+    }
+
+
+def voting_verdict(name: str, found: dict[str, Any]) -> str:
+    worth, size, (low, high) = (
+        found["costs_as_many_votes"],
+        found["compared_with_votes"],
+        found["ci"],
+    )
+    conclusions = {
+        "better": "so it beats voting at the same cost",
+        "worse": "so voting beats it at the same cost",
+        "unclear": "so the data cannot tell it from voting at the same cost",
+        "out_of_range": f"and to compare at the same cost, add a vote with n={math.ceil(worth)}"
+        if worth > size
+        else "but no vote is as cheap",
+    }
+    allowing = f", allowing for {found['comparisons']} comparisons" * (found["comparisons"] > 1)
+    return (
+        f"{name} costs as much as {worth:.1f} votes. It scores {found['difference']:+.3f} against "
+        f"a vote of {size:.1f} (95% interval {low:+.3f} to {high:+.3f}{allowing}) over "
+        f"{found['tasks']:,} paired tasks, {conclusions[found['verdict']]}."
+    )
