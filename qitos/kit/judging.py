@@ -34,8 +34,8 @@ PROMPTS = Prompts(__file__)
 Verifier = str | Callable[..., Any]
 """A shell command, run in the sandbox, or a function, run beside the run's loop."""
 
-_BLOCK = re.compile(r"^[ \t]*```(\w*)[^\n`]*\n(.*?)^[ \t]*```[ \t\r]*$", re.S | re.M)
-_DEFINITION = re.compile(r"^(async def|def|class) ", re.M)
+_BLOCK = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n`]*\n(.*?)(?:^[ \t]*```[ \t\r]*$|\Z)", re.S | re.M)
+_FENCE = re.compile(r"^[ \t]*```", re.M)
 _NAMES_ANSWER = re.compile(rb"answer\.(py|txt)|(import|from)\s+answer\b|\(['\"]answer['\"]\)")
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL)
 _INPUT = ".qitos-answer"
@@ -58,12 +58,19 @@ def judge(
     return runtime().ask_json(role, [prompt], Judgement, system=PROMPTS.render("judge_system"))
 
 
-def program_in(answer: str) -> str:
-    """An answer's last Python block, passing over examples of use; all of it if it has none."""
-    found = [(tag.lower(), dedent(code)) for tag, code in _BLOCK.findall(answer)]
-    blocks = [code for tag, code in found if tag in ("python", "python3", "py")]
-    blocks = blocks or [code for tag, code in found if not tag]
-    return ([code for code in blocks if _DEFINITION.search(code)] or blocks or [answer])[-1]
+def program_in(answer: str, name: str = "") -> str:
+    """The last Python block that defines `name`, or anything, so passing over examples of use.
+
+    An answer with no block is all program, up to any fence that it never opened.
+    """
+    found = [(tag.lower(), dedent(code)) for tag, code in _BLOCK.findall(answer) if code.strip()]
+    tagged = [code for tag, code in found if tag in ("python", "python3", "py")]
+    plain = [code for tag, code in found if not tag] + [_FENCE.split(answer)[0]]
+    defines = re.compile(rf"^(async def|def|class) {re.escape(name)}", re.M).search
+    for blocks in (tagged, plain[:-1], plain[-1:]):
+        if defining := list(filter(defines, blocks)):
+            return str(defining[-1])
+    return str((tagged or plain[:-1] or plain)[-1])
 
 
 def usable(verifier: Verifier | None) -> Verifier | None:

@@ -15,7 +15,7 @@ from qitos.core.text import shorten
 from qitos.engine.journal import fingerprint
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
-from qitos.kit.judging import run_check
+from qitos.kit.judging import program_in, run_check
 from qitos.kit.sandbox import SandboxUnavailable
 from qitos.kit.tools.code import execute
 from qitos_orchestrator.evaluation.columns import among, structured
@@ -24,7 +24,6 @@ from qitos_orchestrator.evaluation.tasks import Task
 
 _QUESTIONS = Prompts(__file__, "questions.yaml")
 _HARNESS = Path(__file__).with_name("code_harness.py").read_text(encoding="utf-8")
-_FENCED = re.compile(r"^[ \t]*```[ \t]*(\w*)[ \t]*\r?\n(.*?)(?:^[ \t]*```|\Z)", re.S | re.M)
 
 
 def _entry_point(task: Task) -> str:
@@ -110,17 +109,6 @@ def visible_tests(task: Task, count: int) -> tuple[str, str, str]:
     )
 
 
-def program_of(answer: str, entry_point: str) -> str:
-    """The last block that defines what is tested, so that an example of its use is passed over."""
-    blocks = [
-        code
-        for language, code in _FENCED.findall(answer)
-        if language.lower() in ("", "py", "python", "python3")
-    ]
-    wanted = re.compile(rf"^(?:async def|def|class) {re.escape(entry_point)}", re.M)
-    return str(([code for code in blocks if wanted.search(code)] or blocks or [answer])[-1])
-
-
 class Code(Scorer):
     name = "code"
     version = "2"
@@ -142,7 +130,7 @@ class Code(Scorer):
         current, entry_point = runtime(), _entry_point(task)
         # An exit code of 0 proves nothing, since the program may have left before its tests.
         proof = f"passed-{fingerprint(current.session.nonce)}"
-        program = program_of(text_of(answer), entry_point)
+        program = program_in(text_of(answer), entry_point)
         if "verify" in task.commands and files.has("answer.py"):  # It is what the check ran.
             program = files.read("answer.py").decode(errors="replace")
         tests = "\n".join(filter(None, [_preamble(task), task.target]))

@@ -9,6 +9,7 @@ from typing import Any
 from qitos.config.file import validated
 from qitos.core.errors import UsageError
 from qitos.core.options import RunOptions
+from qitos.core.text import counted
 from qitos.engine.inputs import check_task
 from qitos.engine.journal import jsonable
 from qitos_orchestrator.evaluation.attachments import RowFiles, require_apart
@@ -214,7 +215,9 @@ class RowReader:
         if count := self._posing.visible_tests:
             extras["visible_tests"], words, check = visible_tests(tested, count)
             task = replace(task, commands={"verify": check} | task.commands)
-            survey.remarks[f"Of the tests it sees the first {count}, which are its check."] = None
+            survey.remarks[
+                f"It sees {counted(count, 'test')} of each row, and is checked by that."
+            ] = None
         elif words := function_hint(tested):
             survey.remarks["From the tests it gets only the names that they call."] = None
         return replace(task, input=f"{task.input}\n\n{words}") if words else task
