@@ -6,6 +6,7 @@ from qitos.cli.describe import describe_usage
 from qitos.core.terminal import one_line, printable
 from qitos.core.text import as_text, counted
 from qitos.core.usage import Usage
+from qitos.service.evaluation.preview import SHOWN
 from qitos_orchestrator.evaluation.report import breakdowns
 from qitos_orchestrator.evaluation.voting import voting_verdict
 
@@ -59,7 +60,7 @@ def results_text(summary: dict[str, Any]) -> str:
 
 def preview_text(found: dict[str, Any]) -> str:
     lines = []
-    for task in found["tasks"]:
+    for task in found["tasks"][:SHOWN]:
         lines += [f"=== Task {task['id']}", task["input"]]
         if paths := task["files"]:
             more = f" and {len(paths) - _MOST_PATHS:,} more" * (len(paths) > _MOST_PATHS)

@@ -34,7 +34,7 @@ _TAG = re.compile(r"<((?:final_)?answer)>((?:(?!<\1>).){1,2000}?)</\1>", re.I | 
 # What is left of "Final Answer: 42" and a remark, once the label has been dropped.
 _OPENING_NUMBER = re.compile(r"(?!1\.\s)(\$?-?\d[\d.,/]*%?)(?:[ \t]*\n\s*|(?<=\.) )(?=[^\W\d]{2})")
 _EMPHASIS = re.compile(
-    r"(?<!\d)\*\*|\*\*(?!\d)|(?<![\w*])([*_])([^\s*_](?:[^*_\n]{0,80}\S)?)\1(?!\w)"
+    r"(?<![\w)])\*\*|\*\*(?![\d(])|(?<=\w\w)(?<!\d)\*\*|(?<![\w*])([*_])([^\s*_](?:[^*_\n]{0,80}\S)?)\1(?!\w)"
 )
 _THOUSANDS_POINT = re.compile(r"(?<![\d.,])[1-9]\d{0,2}\.\d{3}(?!\d|[.,]\d)")
 _NARROWED = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}

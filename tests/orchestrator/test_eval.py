@@ -17,51 +17,9 @@ from qitos.recipes.methods import METHODS
 from qitos.testing import ScriptedEndpoint
 from qitos.testing.endpoint import Delayed, Raw
 from support.agreeable import reply_to
+from support.lab import PRICE, Lab, doubling, one_token, sums
 from support.native import picture
 from support.processes import eventually, free_port
-
-PRICE = {"model.price": {"input": 1e6, "output": 0}}
-
-
-def sums(count):
-    return [{"id": f"t{n}", "input": f"Double {n}.", "target": 2 * n} for n in range(count)]
-
-
-def doubling(request):
-    number = int(re.search(r"Double (\d+)", request.text)[1])
-    return f"It is {2 * number}."
-
-
-def one_token(request):
-    return Reply(doubling(request), Usage(1, 1, 0))
-
-
-class Lab:
-    """Evaluates into one folder, against an endpoint whose script a test can change."""
-
-    def __init__(self, folder, cluster, endpoint):
-        self.out, self.cluster, self.endpoint = folder / "out", cluster, endpoint
-        self.reply = doubling
-
-    def __call__(self, dataset=None, methods="direct", scorer="number", **options):
-        given = {"model": "scripted", "base_url": self.endpoint.url, "cluster": self.cluster}
-        given |= {"out": self.out} | options
-        return qitos.evaluate(dataset or sums(3), methods, scorer, **given)["methods"]
-
-    def rows(self):
-        lines = (self.out / "results.jsonl").read_text().splitlines()
-        return sorted(map(json.loads, lines), key=lambda row: (row["method"], str(row["id"])))
-
-    @property
-    def calls(self):
-        return len(self.endpoint.log)
-
-
-@pytest.fixture
-def lab(tmp_path, shared_fake_cluster):
-    with ScriptedEndpoint({"*": lambda request: made.reply(request)}) as endpoint:
-        made = Lab(tmp_path, shared_fake_cluster, endpoint)
-        yield made
 
 
 def test_every_sample_has_a_row_and_usage_equals_the_endpoints_log(lab):
@@ -85,6 +43,9 @@ def test_a_row_leads_to_its_task_and_the_home_to_the_folder(lab, tmp_path):
     assert {task["id"]: task["input"] for task in tasks}[lab.rows()[2]["id"]] == "Double 2."
     (entry,) = (tmp_path / ".qitos" / "evaluations").iterdir()
     assert Path(json.loads(entry.read_text())["folder"]) == lab.out
+    lab.out = lab.out.rename(tmp_path / "moved")
+    lab()
+    assert (Path(json.loads(entry.read_text())["folder"]), lab.calls) == (lab.out, 3)
 
 
 def test_arms_take_turns_and_have_their_own_settings_and_models(lab):
@@ -364,6 +325,15 @@ def test_text_stays_text_in_the_spreadsheet_and_the_page(lab):
         ({"scorer": "fuzzy"}, "no scorer 'fuzzy'"),
         ({"scorer": lambda answer: 1}, r"\(answer, target, sample, files\)"),
         ({"repeats": 0}, "repeats"),
+        ({"scorer": ["exact", "exact"]}, "Two scorers are named exact"),
+        ({"group_by": "topic"}, "no column 'topic'"),
+        ({"sweep": "temperature"}, "takes KEY=A,B,C"),
+        ({"sweep": "temperature=1,1"}, "a value twice"),
+        ({"sweep": "temperature=0,1", "settings": {"temperature": 1}}, "swept and also set"),
+        ({"sweep": {"temperature": range(10**9)}}, "over 100 arms"),
+        ({"sweep": "width=1,2"}, "Unknown setting 'width'"),
+        ({"visible_tests": 1}, "needs --scorer code"),
+        ({"detach": True, "share_calls": True}, "Leave out --detach or"),
         ({"detach": True, "cluster": None}, "needs a cluster"),
         ({"detach": True, "total_cost_budget": 1}, "--cost-budget instead"),
         ({"out": "/dev/null/out"}, "Check --out"),

@@ -13,8 +13,26 @@ SIZES = [(10, 1), (30, 1), (200, 1), (10, 5), (30, 5), (200, 5)]
 
 
 @pytest.mark.parametrize("freedom", [2, 2.5, 3.8416, 10, 99, 1002.8416, 1e5, 1e7])
-def test_the_t_quantile_is_scipys(freedom):
-    assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-7)
+@pytest.mark.parametrize("comparisons", [1, 3, 100])
+def test_the_t_quantile_is_scipys(freedom, comparisons):
+    expected = stats.t.ppf(1 - 0.025 / comparisons, freedom)
+    assert t_quantile(freedom, comparisons) == pytest.approx(
+        expected, rel=1e-6 if comparisons > 1 else 1e-7
+    )
+
+
+def test_of_ten_equal_arms_one_seldom_seems_better_once_they_are_allowed_for():
+    random = numpy.random.default_rng(3)
+    scores = random.binomial(1, 0.5, (400, 11, 100))
+    differences = (scores[:, 1:] - scores[:, :1]).tolist()
+
+    def false_alarms(comparisons):
+        intervals = (
+            [difference_interval(one, comparisons) for one in arms] for arms in differences
+        )
+        return numpy.mean([any(low > 0 or high < 0 for low, high in one) for one in intervals])
+
+    assert false_alarms(10) <= 0.05 < 0.2 <= false_alarms(1)
 
 
 def chances(random, mean, tasks):

@@ -1,6 +1,7 @@
 """Scores mathematics by value, so that 1/2 is 0.5 and x + 1 is 1 + x."""
 
 import json
+import math
 import re
 import subprocess
 import sys
@@ -11,13 +12,14 @@ from pathlib import Path
 
 from qitos.core.errors import QitosError, UsageError
 from qitos.kit.answers import final_number, stated_answer
-from qitos.kit.numerals import as_number
+from qitos.kit.numerals import as_number, plain
 from qitos_orchestrator.evaluation.scorers import Matching, without_working
 from qitos_orchestrator.evaluation.tasks import Task
 
 SECONDS = 10
 """For one comparison. A tower of powers would take for ever."""
 _INLINE = re.compile(r"(?<!\\)\$+([^$]+?)(?<!\\)\$+|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.S)
+_DECIMAL = re.compile(r"-?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?")
 _PROSE = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{2,} [A-Za-z]{2,}|\n")
 _TYPED = {"π": r"\pi ", "×": r"\times ", "·": r"\cdot ", "∞": r"\infty ", "\u2212": "-"}  # noqa: RUF001
 
@@ -27,9 +29,11 @@ def _latex(text: str) -> str:
     text = text.strip().removesuffix(".")
     if spans := ["".join(groups) for groups in _INLINE.findall(text)]:
         text = ", ".join(spans)
+    while found := re.fullmatch(r"\{((?:[^{}]|\{[^{}]*\})*)\}", text):
+        text = found[1]
     text = re.sub(r"(?:√|(?<!\\)\bsqrt) ?(?:\(([^()]*)\)|(\w+))", r"\\sqrt{\1\2}", text)
     text = re.sub(r"(?<![\\A-Za-z])pi\b", r"\\pi ", text)
-    return text.translate(str.maketrans(_TYPED)).strip().removesuffix(".")
+    return text.replace("**", "^").translate(str.maketrans(_TYPED)).strip().removesuffix(".")
 
 
 class Math(Matching):
@@ -60,6 +64,15 @@ class Math(Matching):
         target = _latex(target)
         if "".join(extracted.split()) == "".join(target.split()):
             return True
+        # The library takes words for products, drops a numeral's base, and rounds to six places.
+        given, wanted = (
+            re.sub(r"[\s{}]", "", plain(one)).casefold() for one in (extracted, target)
+        )
+        for form in (r"[^\W\d_]{3,}", r"\w+_\d+"):
+            if re.fullmatch(form, given) and re.fullmatch(form, wanted):
+                return given == wanted
+        if _DECIMAL.fullmatch(given) and _DECIMAL.fullmatch(wanted):
+            return math.isclose(float(given), float(wanted), rel_tol=1e-9 if "." in target else 0)
         # The library would take a unit for a product of variables.
         if re.fullmatch(r"[\d.,]+ [a-z ]{3,}", extracted) and (number := as_number(extracted)):
             extracted = str(number)

@@ -12,7 +12,7 @@ from qitos_orchestrator.evaluation.graders import choose_scorers
 from qitos_orchestrator.evaluation.groups import grouped
 from qitos_orchestrator.evaluation.scorers import Scorer
 
-_SHOWN = 3
+SHOWN = 3
 
 
 class _Undecided(Scorer):
@@ -32,7 +32,7 @@ def preview(arguments: Arguments) -> dict[str, Any]:
         first = [
             {"id": task.id, "input": task.input, "target": task.target}
             | {"files": task.workspace(most).paths(), **task.commands}
-            for task in islice(tasks, request.options.limit or _SHOWN)
+            for task in islice(tasks, request.options.limit or SHOWN)
         ]
         return {
             "count": len(tasks),
