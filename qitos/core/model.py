@@ -1,11 +1,9 @@
 """What the engine asks of a model, and what it gets back."""
 
 import re
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
@@ -221,13 +219,6 @@ class Model(ABC):
     """Whether it takes a message's `images`. If not, a note in the text stands for them."""
     takes_tools: bool = False
     """Whether it uses a request's `tools`. If not, `native_tools: auto` teaches them in text."""
-
-    @cached_property
-    def reply_identity(self) -> str:
-        """Equal for models whose replies can stand for each other's."""
-        if self.spec is None:
-            return secrets.token_hex(8)
-        return self.spec.model_dump_json(exclude=PACE, exclude_defaults=True)
 
     @property
     def has_price(self) -> bool:

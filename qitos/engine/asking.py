@@ -1,5 +1,6 @@
 """Journaled model calls, asked again a bounded number of times when a reply is unusable."""
 
+import secrets
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
@@ -10,7 +11,7 @@ from typing import Literal, TypeVar
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import MalformedReply, QitosError, TruncatedReply, UsageError
 from qitos.core.messages import Reasoning, is_plain, normal, without_images
-from qitos.core.model import CallControl, Gate, Message, Model, ModelRequest, Reply
+from qitos.core.model import PACE, CallControl, Gate, Message, Model, ModelRequest, Reply
 from qitos.core.prompts import Prompts
 from qitos.core.text import plain_answer, shorten
 from qitos.core.usage import TOKEN_KINDS, Usage
@@ -173,7 +174,10 @@ def _signature(
     options = scope.session.options
     taught = request.without_tools and [native, options.profile, options.prompts]
     sent = [request.messages, request.schema, request.tools, request.temperature, taught]
-    return fingerprint([model.reply_identity, sent])
+    if model.spec:
+        return fingerprint([model.spec.model_dump_json(exclude=PACE, exclude_defaults=True), sent])
+    # Nothing tells whether two objects of the user's own are alike.
+    return fingerprint([vars(model).setdefault("_qitos_mark", secrets.token_hex(8)), sent])
 
 
 def _complete(
