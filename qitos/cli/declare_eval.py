@@ -41,8 +41,8 @@ _SCORERS = (
 @option(
     "--targets-are",
     None,
-    "What a number means as the target of a choice.",
-    type=click.Choice(["from-0", "from-1", "texts"]),
+    "How a target names its choice.",
+    type=click.Choice(["letters", "texts", "from-0", "from-1"]),
 )
 @option("--template", "TEXT_OR_FILE", "Jinja over the row, for the task's text.")
 @click.option("--oracle", is_flag=True, help="Let the template show the target.")

@@ -9,7 +9,7 @@ _USUAL_LETTERS = "ABCDEFGHIJ"
 # "A cat", "I think" and "E. coli" begin with no choice.
 _LEADING_LETTER = re.compile(
     r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])(?:\)|\.?$)"
-    r"|([A-Z])(?:[:,]|\. (?!coli|[A-Z]\.)| -| \(| because\b| is (?:the )?(?:correct|right|best)))"
+    r"|([A-Z])(?:[:,]|\. (?!coli)| -| ?\u2014| \(| because\b| is (?:the )?(?:correct|right|best)))"
 )
 _NAMED_LETTER = re.compile(
     r"(?i:\b(?:choose|pick|select|go with|(?:option|choice|one)(?: is|:)|it(?:'s| is))"
@@ -19,13 +19,22 @@ _NAMED_LETTER = re.compile(
 )
 _BRACKETED_LETTER = re.compile(r"(?<!\w)\(([A-Z])\)|\b[Oo]ption ([A-Z])\b")
 _LONE_LETTER = re.compile(r"(?<![A-Za-zÀ-ž\d°.-])(?<!\d )([A-Z])(?![A-Za-zÀ-ž\d+#'\u2019-])")
-_SEVERAL_LETTERS = re.compile(r"\(?[A-Z]\)?(?: ?[,/&] ?|,? (?:or|and) )\(?[A-Z]\)?(?:[.,]| ?$| or)")
+# A colon, a word for "option", or one as short as "is" or "the". Not "vitamin" or "Charles".
+_BEFORE_A_LETTER = re.compile(
+    r"(?::|\b(?:op[cçtz]\w+|lett?r[ae]|letter|(?!(?:of|in|to|at|by|or|and|for) )\w{1,3})) \(?\Z",
+    re.I,
+)
+_SEVERAL_LETTERS = re.compile(
+    r"\(?[A-Z]\)?(?: ?[,/&] ?|,? (?:or|and) )\(?[A-Z]\)?(?:\.|, (?!I)| ?$| or)"
+)
 # Cyrillic letters that look like ours, and the Arabic ones that number a list.
 _OTHER_SCRIPTS = dict(
     zip("\u0410\u0412\u0421\u0415\u0623\u0628\u062c\u062f", "ABCEABCD", strict=True)
 )
 _ASIDE = re.compile(r"(?<=\S) \((?=.*\))(?!.*\) ?[-+*/=])|,? (?:because|since|as|which)\b")
-_SHORT_LEAD = re.compile(r"\W*(?:\S+ )?\W*")
+_LEAD = re.compile(
+    r"\W*(?:(?:about|approximately|around|roughly|exactly|therefore|thus|equal to)\W+)*", re.I
+)
 _JOINED = re.compile(r"[^\w]*(?:(?:or|and|to)\b\W*)?", re.I)
 _CODE = re.compile(r"^(?:```|(?:def|class) \w+.*:$)", re.M)
 _MORE_THAN_A_UNIT = re.compile(
@@ -38,6 +47,11 @@ _MORE_THAN_A_UNIT = re.compile(
 def stated_answer(text: str) -> str | None:
     """What a reply itself marks as its answer."""
     return next((one.claim for one in statements(text)), None)
+
+
+def without_aside(claim: str) -> str:
+    """`18` of `18 (9 * 2)` or of `18, since 9 * 2 is that`."""
+    return _ASIDE.split(claim, 1)[0]
 
 
 def final_number(text: str) -> str | None:
@@ -53,22 +67,22 @@ def final_number(text: str) -> str | None:
 
 
 def _quantity(statement: Statement) -> str | None:
-    claim = _ASIDE.split(plain(statement.claim), 1)[0]
+    claim = without_aside(plain(statement.claim))
     worked_out = "=" in claim and not re.search(r"=.*(?:, | and ).*=", claim)
     result = claim.rpartition("=")[2].strip() if worked_out else claim
+    found, is_enclosed = numerals(result), statement.after is None
     if statement.guessed:
         return None
-    if FORMULA.search(result):
+    if FORMULA.search(result) and (is_enclosed or not re.search(r"\b[a-z]{3,} [a-z]{2}", result)):
         return result
-    if not (found := numerals(result)):
+    if "=" in result:  # Several unknowns.
+        return result
+    # "Answer:" may open a whole sentence, or the reasoning.
+    if not found or not (is_enclosed or _LEAD.fullmatch(result, 0, found[0].start())):
         return None
-    if statement.after is not None:  # "Answer:" may only open the reasoning, or a list of steps.
-        leads = _SHORT_LEAD.fullmatch(result, 0, found[0].start()) and result != "1."
-        if not leads or ("=" in statement.after and (worked_out or len(result.split()) > 3)):
-            return None
-    several = found[1:] and (
-        "=" in result or _JOINED.fullmatch(result, found[0].end(), found[1].start())
-    )
+    if "=" in (statement.after or "") and (worked_out or len(result.split()) > 3):
+        return None
+    several = found[1:] and _JOINED.fullmatch(result, found[0].end(), found[1].start())
     return result if several else found[0][0]
 
 
@@ -102,10 +116,12 @@ def _leading_letter(text: str) -> str | None:
 def _lone_letter(sentence: str, letters: str) -> str | None:
     """For any language: its only such capital, if that ends it or stands amid another script."""
     found = [one for one in _LONE_LETTER.finditer(sentence) if one[1] in letters]
-    if len({one[1] for one in found}) != 1 or re.search(r"\b(?:not|vitamin)\b|n't|=", sentence):
+    if len({one[1] for one in found}) != 1 or re.search(r"\bnot\b|n't|[=+\\]", sentence):
         return None
-    ends = not sentence[found[-1].end() :].strip(".!)] ")
-    return found[0][1] if ends or not re.search(r"[a-z\d]", sentence) else None
+    last = found[-1]
+    ends = not sentence[last.end() :].strip(".!)] ")
+    is_introduced = ends and _BEFORE_A_LETTER.search(sentence[-60:][: last.start() - len(sentence)])
+    return last[1] if is_introduced or not re.search(r"[a-z\d]", sentence) else None
 
 
 def ballot(text: str) -> str:
@@ -119,7 +135,7 @@ def ballot(text: str) -> str:
     if letter := chosen_letter(whole if stated is None else f"<answer>{stated}</answer>"):
         return letter
     claim = stated or SENTENCE_END.split(whole.rstrip("。।"))[-1]
-    claim = _ASIDE.split(claim, 1)[0] if stated else claim
+    claim = without_aside(claim) if stated else claim
     result = claim.rpartition("=")[2] if claim.count("=") == 1 or stated is None else claim
     numbers = numerals(result)
     # Prose leads up to its last number, whereas every number of a list or a date counts.

@@ -8,7 +8,10 @@ _FRAC = r"\\[dt]?frac\s*(?:\{(-?[\d.]+)\}|(\d))\s*(?:\{([\d.]+)\}|(\d))"
 _MARKUP = [
     (re.compile(pattern), plain)
     for pattern, plain in (
-        (r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}", r"\1"),
+        (r"\\(?:text)?color\{\w+\}", ""),
+        (r"\\(?:text\w*|math\w+|mbox)\{([^{}]*)\}", r"\1"),
+        (r"(?<=\d) ?(?:\\times|\\cdot|\u00d7) ?10\^(?:\{(-?\d{1,3})\}|(\d))", r"e\1\2"),
+        (r"\\approx|≈", "="),
         (rf"(?<=\d)\s*(?:\\[,;]\s*)?{_FRAC}", r" \1\2/\3\4"),
         (_FRAC, r"\1\2/\3\4"),
         (r"\\[dt]frac", r"\\frac"),
@@ -30,7 +33,10 @@ _NUMBER = re.compile(
                      | (?<!\.)\.\d{1,1000})(?:[eE][-+]?\d{1,3})?)(?!\d) )""",
     re.X,
 )
-FORMULA = re.compile(r"\\[a-z]|[√π]|\bsqrt|\d ?(?:\^|pi\b|[xyzn]\b|_)")
+FORMULA = re.compile(
+    r"\\(?:pi|sqrt|frac|binom|infty|pm|[lg]eq?|neq?|log|ln|sin|cos|tan)(?![a-z])"
+    r"|[√π]|\bsqrt|\d ?(?:\^|pi\b|[xyzn]\b|_|\\times|\\cdot)"
+)
 """What makes a number part of another value, as in 4π."""
 
 

@@ -1,16 +1,14 @@
 """Where a reply says what its answer is: in a box, in a tag, or after a label in any language."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-# These languages write a thousand as 1.000.
-_ANSWER_WITH_POINTS = (
-    "antwort|antwoord|respuesta|resposta|risposta|răspuns(?:ul)?|svar(?:et)?|cevap|yan\u0131t"
-    "|jawaban(?:nya)?|đáp án|trả lời|απάντηση"
-)
-_ANSWER_ELSEWHERE = (
-    "réponse|odpowiedź|odpověď|odgovor|válasz|vastaus|jawapan|sagot|jibu|ìdáhùn|ответ|відповідь"
+_ANSWER = (
+    "antwort|antwoord|respuesta|resposta|risposta|réponse|răspuns(?:ul)?|svar(?:et)?|vastaus"
+    "|odpowiedź|odpověď|odgovor|válasz|cevap|yan\u0131t|απάντηση|ответ|відповідь"
+    "|jawaban(?:nya)?|jawapan|sagot|đáp án|trả lời|jibu|ìdáhùn"
     "|إجابة|جواب|پاسخ|תשובה|उत्तर|जवाब|উত্তর|సమాధానం|பதில்|விடை|คำตอบ"
     "|答案|答え|回答|解答|正解|答|정답|답변|답"
 )
@@ -19,12 +17,17 @@ _IS = (
     r"|هي|هو|היא|है|হলো|হল)(?= |:|\n)| ?(?:应该是|应为|是|为|為|选|は|은|는|คือ)"
 )
 _LABEL = re.compile(
-    r"\banswer(?: to [^.\n]{1,80}?)?(?: is\b| (?:would|should|must|will) be\b)(?: ?:)?"
+    r"\banswer(?: to [^.\n]{1,80}?)? is\b(?: ?:)?"
     r"|\banswer ?:|^[# ]*(?:final )?answer *$|^####(?= *[-$]*[\d.,/]+ *$)"
-    rf"|(?<![a-z])(?:(?P<points>{_ANSWER_WITH_POINTS})|{_ANSWER_ELSEWHERE})"
+    rf"|(?<![a-z])(?:{_ANSWER})"
     rf"(?:(?:{_IS})(?: ?:)?|(?: \w+)? ?:| [\u2014\u2013]|(?= ?\$?\d))",
     re.I | re.M,
 )
+# Amid the reasoning these words are a supposition, so they count only in the last sentence.
+_WOULD_BE = re.compile(
+    r"\banswer (?:would|should|must|will) be:? ((?:(?![.!?] )[^\n]){1,80})\Z", re.I
+)
+_OPENS_A_LIST = re.compile(r"[#\s]*step 1\b|[ ]*\n[#\s]*(?:1[.)] +\S|\(?A\) .*\n+\(?B\))", re.I)
 _ANY_LABEL = re.compile(r"([^\d\s:#>-][^\d:.!?]{0,24}): *(\S.*)")
 _NO_ANSWER = re.compile(r"note|source|confiden|explan|reason|check|step|example|hint", re.I)
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| (?P<bare>[^\s${]+))")
@@ -36,12 +39,15 @@ _OPENING_NUMBER = re.compile(r"(?!1\.\s)(\$?-?\d[\d.,/]*%?)(?:[ \t]*\n\s*|(?<=\.
 _EMPHASIS = re.compile(
     r"(?<![\w)])\*\*|\*\*(?![\d(])|(?<=\w\w)(?<!\d)\*\*|(?<![\w*])([*_])([^\s*_](?:[^*_\n]{0,80}\S)?)\1(?!\w)"
 )
-_THOUSANDS_POINT = re.compile(r"(?<![\d.,])[1-9]\d{0,2}\.\d{3}(?!\d|[.,]\d)")
 _NARROWED = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 _LONGEST = 2000
+_MOST_LABELS = 20
 
 SENTENCE_END = re.compile(
-    r"(?<=[.!?])(?<!\b(?:St|Dr|Mr|Mt)\.)(?<![\w.] [A-Z]\.)\s+(?=[^\W\d_a-z])(?![A-Z]\.)|[\n。।]+"
+    r"""[\n。।]+ | (?<=[.!?])\s+(?=(?:It|This|That|The|There|They|He|She|We|I|So)\s)
+    | (?<=[.!?])\s+(?=[^\W\d_a-z])(?![A-Z]\.)(?<!\b(?:St|Dr|Mr|Ms|Mt|vs)\.\s)(?<!\bMrs\.\s)
+      (?<!\bv\.\s)(?<!\.[A-Z]\.\s)(?<![\w.][ ][A-Z]\.\s)""",
+    re.X,
 )
 
 
@@ -69,13 +75,15 @@ def statements(text: str) -> Iterator[Statement]:
     for _, tagged in reversed(_TAG.findall(text)):
         if tagged := tagged.strip():
             yield next(statements(tagged), Statement(tagged, tagged))
-    for label in reversed([*_LABEL.finditer(text)]):
-        rest = text[label.end() : label.end() + _LONGEST].lstrip()
-        rest = re.sub(r"\A(\\\[|\$\$)\s*(.*?)\s*(\\\]|\$\$)", r"$\2$", rest, flags=re.S)
-        if label["points"]:
-            rest = _THOUSANDS_POINT.sub(lambda number: number[0].replace(".", ""), rest)
+    for label in reversed(deque(_LABEL.finditer(text), _MOST_LABELS)):
+        rest = text[label.end() : label.end() + _LONGEST]
+        if _OPENS_A_LIST.match(rest):
+            continue
+        rest = re.sub(r"\A(\\\[|\$\$)\s*(.*?)\s*(\\\]|\$\$)", r"$\2$", rest.lstrip(), flags=re.S)
         if claim := SENTENCE_END.split(rest, 1)[0].strip():
             yield Statement(claim, rest.partition("\n")[0], rest[len(claim) :])
+    if closing := _WOULD_BE.search(text[-_LONGEST:]):
+        yield Statement(closing[1], closing[1], "")
     if opening := _OPENING_NUMBER.match(text):
         yield Statement(opening[1], opening[1], text[opening.end() :])
     *_, before, last = ["", "", *filter(None, map(str.strip, text[-_LONGEST:].splitlines()))]

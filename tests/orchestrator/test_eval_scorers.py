@@ -38,6 +38,9 @@ from support.lab import doubling, sums
         ("number", r"\boxed{4\pi}", 4, 0),
         ("number", r"\boxed{2\frac{1}{2}}", 2.5, 1),
         ("number", "7", r"Of 3 and 4 the sum is $\boxed{7}$.", 1),
+        ("number", "Die Antwort ist 70.000 Euro.", 70000, 1),
+        ("number", "70.5", 70500, 0),
+        ("exact", "Hm.\nAnswer: 你好\uff0c世界", "你好\uff0c世界", 1),
         ("choice", "Antwort: C", "C", 1),
         ("includes", "It is PARIS, I think", "Paris", 1),
         ("includes", "Lyon", "Paris", 0),
@@ -83,6 +86,16 @@ def mathematics():
         ("The answer is 18 dollars.", "18", 1),
         ("Of 20 eggs she has 18 left in all.", "18", 1),
         ("1e3", "1000", 1),
+        ("**1/2**", "0.5", 1),
+        ("**Answer:** The area of triangle $ABC$ is $24$.", "24", 1),
+        (r"The answer is $\frac{1}{2}$ since $x=3$.", "0.5", 1),
+        (r"\boxed{45°}", r"45^\circ", 1),
+        ("Answer: x² + 1", "x^2+1", 1),
+        (r"\boxed{1.6e-19}", r"1.6\times 10^{-19}", 1),
+        (r"\boxed{2\sqrt{3} \text{ cm}^2}", r"\sqrt{12}", 1),
+        (r"\boxed{2c}", "2", 0),
+        (r"\boxed{\frac{1}{2^{60}}}", r"\frac{1}{2^{61}}", 0),
+        ("The answer is 5 million", "5", 0),
         (r"\boxed{East}", r"\text{east}", 1),
         (r"\boxed{4\pi}", "4", 0),
         (r"\boxed{(3,4)}", "(3,4]", 0),
@@ -111,6 +124,13 @@ def test_a_choice_may_be_given_by_its_text():
         for reply in ("The answer is vitamin C.", "A cat", "B", "E")
     ]
     assert [one.extracted for one in grades] == ["B", "A", "B", None]
+
+
+@pytest.mark.parametrize("name", ["exact", "includes", "f1", "number"])
+def test_a_letter_stands_for_its_choice_under_any_scorer(name):
+    task, scorer = Task(1, "q", "10", {}, choices=["10", "7"]), choose_scorer(name)
+    replies = ("The answer is A.", "10", "The answer is B) 7")
+    assert [scorer.score(one, task, Workspace()).score for one in replies] == [1, 1, 0]
 
 
 def test_several_scorers_and_named_scores_with_groups(lab):

@@ -65,7 +65,12 @@ def indexed(*targets, choices=METALS):
         (indexed(2, 0, choices=["8", "2", "24"]), {}, "C"),
         (indexed(2, 24, choices=["8", "2", "24"]), {}, "B"),
         (indexed(1, 2), {"targets_are": "from-1"}, "A"),
-        (indexed(1, 0), {"scorer": "exact"}, "B"),
+        (indexed(1, 0), {"scorer": "exact"}, "lead"),
+        (indexed("A", "AB", choices=["O", "A", "B", "AB"]), {}, "B"),
+        (indexed("A", "D", choices=["O", "A", "B", "AB"]), {}, "A"),
+        (indexed("B. lead", choices=["A. tin", "B. lead"]), {}, "B"),
+        (indexed(3, choices=[3, 4, 1, 2]), {"scorer": "number"}, "3"),
+        (indexed("kind 40", choices=[f"kind {n}" for n in range(77)]), {"scorer": "f1"}, "kind 40"),
         (indexed(1, 0), {"scorer": "judge"}, "B) lead"),
         (indexed(1, 0), {"scorer": lambda *given: 1}, 1),
         ([*indexed(1, 0), "no row"], {}, "B"),
@@ -122,6 +127,9 @@ TOWNS = "Aby\nIt is old. It is small.\n\nBry\nIt is new.\n\nWhich?"
             "Aby\nOld.\n\nWhich?",
         ),
         ({"context": {"tolerance": 2}, "options": {"strict": True}, "a": 1, "b": 2}, "Which?"),
+        ({"answer1": "x", "answer2": "y", "options": "[]"}, "Which?"),
+        ({"context": "[1, 2]"}, "[1, 2]\n\nWhich?"),
+        ({"context": [["Year"], [2020]]}, '[["Year"], [2020]]\n\nWhich?'),
         ({"setup": "A hen walks into a bar.", "image": "none"}, "Which?"),
     ],
 )
@@ -161,6 +169,16 @@ def test_several_right_answers():
     assert first(listed, "judge") == ("q", "Any one of: a; b")
     spans = {"question": "q", "answers": {"text": ["a", "b"], "answer_start": [0, 4]}}
     assert first(spans, "exact") == ("q", ["a", "b"])
+    for cell in (
+        json.dumps(spans["answers"]),
+        "['a', 'b']",
+        [{"text": n, "answer_start": 0} for n in "ab"],
+    ):
+        assert first({"question": "q", "answers": cell}, "exact") == ("q", ["a", "b"])
+    counted = {"question": "q", "answer": {"number": "3", "date": {}, "spans": []}}
+    assert first(counted, "f1") == ("q", ["3"])
+    literal = preview([{"question": "q", "answer": "[1, 2]"}], "exact")
+    assert (literal["tasks"][0]["target"], "as one text" in literal["notes"][1]) == ("[1, 2]", True)
 
 
 PROGRAM = {
@@ -193,6 +211,7 @@ def test_a_template_makes_the_text_from_a_flag_or_a_file(tmp_path):
         found = preview([SUM], "number", template=template)
         assert (found["tasks"][0]["input"], found["unseen"]) == ("20 + 3?", ["answer", "steps"])
     around = first(indexed("B")[0], template="{{ whole_question }}\nOne letter.")
+    assert "leaves out choices" in preview(indexed("B"), template="{{ question }}")["notes"][1]
     assert around == (f"{LETTERED}\nOne letter.", "B")
 
 
@@ -240,6 +259,9 @@ def test_attachments_and_pictures_become_files(tmp_path):
     drawn = {"input": "q", "images": [Image.open(io.BytesIO(picture()))] * 2}
     assert preview([drawn], "judge")["tasks"][0]["files"] == ["images_1.png", "images_2.png"]
     (tmp_path / "sheet.csv").unlink()
+    assert "did not get the files in file_name" in preview(data, "judge")["notes"][1]
+    (tmp_path / "other.csv").write_text("1")
+    data.write_text(json.dumps([*rows, {"input": "q", "file_name": "other.csv"}]))
     with pytest.raises(UsageError, match=r"'sheet\.csv' is not in.*--leave-out file_name"):
         preview(data, "judge")
 

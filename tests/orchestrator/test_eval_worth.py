@@ -32,6 +32,11 @@ def test_a_sweep_makes_arms_of_the_methods_that_take_its_key(lab):
     assert Counter(one.model for one in lab.endpoint.log) == {"scripted": 1, "x": 4, "y": 4}
 
 
+def test_an_arms_own_setting_beats_a_sweep_for_all(lab):
+    found = lab(sums(1), ["vote", "wide=vote"], sweep="n=1,2", settings={"wide.n": 3})
+    assert list(found) == ["vote[n=1]", "vote[n=2]", "wide"]
+
+
 def test_shared_calls_are_paid_once_and_counted_in_each_arm(lab):
     lab.reply = never_the_same()
     options = {"share_calls": True, "repeats": 2, "settings": PRICE}
@@ -136,13 +141,40 @@ def test_a_scorer_that_may_cost_scores_the_votes_only_if_asked(lab):
     assert (len(scored), len(summary_of(lab)["voting"]["curves"]["vote"])) == (6, 5)
 
 
+def test_the_best_of_several_votes_counts_whatever_a_second_scorer_does(lab):
+    lab.reply = lambda request: "-1" if request.temperature == 2 else doubling
+    scorers = ["number", lambda answer, target, sample, files: 1 / target]
+    lab(sums(4), ["vote", "direct"], scorers, sweep="vote.temperature=2,1", settings={"n": 2})
+    found = summary_of(lab)["voting"]["methods"]["direct"]
+    assert (found["vote"], found["difference"]) == ("vote[temperature=1]", 0)
+
+
+def test_votes_that_were_not_drawn_or_not_judged_give_no_curve(lab, tmp_path, caplog):
+    lab.reply = one_token
+    lab(sums(1), "vote", token_budget=2, max_in_flight=1)
+    assert (summary_of(lab)["voting"], "vote gives no curve" in caplog.text) == (None, True)
+    lab.out, lab.reply, replies = tmp_path / "judged", never_the_same(), []
+
+    def flaky(answer, target, sample, files):
+        replies.append(answer)
+        return 1 / (len(replies) != 2)
+
+    assert lab(sums(1), "vote", flaky, score_votes=True)["vote"]["errors"] == 1
+    assert summary_of(lab)["voting"] is None
+    lab(sums(1), "vote", flaky, score_votes=True, retry_errors=True)
+    curve = summary_of(lab)["voting"]["curves"]["vote"]
+    assert [one["score"] for one in curve] == [1] * 5
+    lab(sums(1), "vote", [flaky, "exact"], rescore=True)
+    assert summary_of(lab)["voting"]["curves"]["vote"] == curve
+
+
 def test_the_gate_fails_only_on_a_namesake_that_is_shown_to_be_worse(lab, tmp_path):
-    def evaluated(name, wrong, methods="direct", **options):
+    def evaluated(name, wrong, methods="direct", data=None, **options):
         lab.out = tmp_path / name
         lab.reply = lambda request: (
             "-1" if int(re.search(r"\d+", request.text)[0]) < wrong else one_token
         )
-        lab(sums(24), methods, **options)
+        lab(data or sums(24), methods, **options)
         return str(lab.out)
 
     before, near, worse = evaluated("before", 0), evaluated("near", 2), evaluated("worse", 12)
@@ -150,7 +182,11 @@ def test_the_gate_fails_only_on_a_namesake_that_is_shown_to_be_worse(lab, tmp_pa
     assert [one.exit_code for one in ended] == [1, 0]
     assert f"Worse than before: {worse}/direct" in ended[0].stderr
     assert qitos.compare(before, near, fail_if_worse=True)["worse"] == []
+    reworded = evaluated("reworded", 12, template="Please. {{ input }}")
+    assert qitos.compare(before, reworded, fail_if_worse=True)["worse"] == [f"{reworded}/direct"]
+    changed = [row | {"input": f"{row['input']}!"} for row in sums(22)] + sums(24)[22:]
     for message, folders in {
+        "2 tasks in common, and 22": [evaluated("changed", 22, data=changed)],
         "takes two folders": [near, worse],
         "has a namesake": [evaluated("other", 0, "other=direct")],
         "scored by number and exact": [evaluated("exact", 0, scorer="exact")],

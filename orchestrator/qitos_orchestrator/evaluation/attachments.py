@@ -28,6 +28,9 @@ class RowFiles:
         """`hidden` are files and folders that hold targets, and so may enter no workspace."""
         self._base, self._most, self._scratch = base.resolve(), most, scratch
         self._hidden = [path.resolve() for path in hidden]
+        self._present: set[str] = set()
+        self.missing: dict[str, str] = {}
+        """By column, the first attachment that is not there."""
         # Many rows may name one repository.
         self._digest_of = lru_cache(1024)(lambda *paths: gather(paths, most=most).digest)
 
@@ -60,7 +63,7 @@ class RowFiles:
         return os.path.join(self._base, name)  # Not through Path, which drops the dot of `data/.`.
 
     def attached(self, column: str, cell: Any) -> list[str]:
-        """The paths for a column such as `file_name` or `image`. None if it holds anything else."""
+        """The paths for a column such as `file_name` or `image`, if it holds files."""
         items = cell if isinstance(cell := structured(cell), list) else [cell]
         found = []
         for number, item in enumerate(items, 1):
@@ -70,16 +73,24 @@ class RowFiles:
             if content := _picture_content(item):
                 found.append(self._stored(name, content))
             elif isinstance(item, str) and not is_blank(item) and _is_file(column, item.strip()):
-                found.append(self._existing(column, item.strip()))
+                found += self._existing(column, item.strip())
         return found
 
-    def _existing(self, column: str, name: str) -> str:
-        if "://" in name or not os.path.exists(path := self._path(name)):
+    def _existing(self, column: str, name: str) -> list[str]:
+        """Such a column may only say where the row came from, so it can do without its files."""
+        with suppress(UsageError):
+            if "://" not in name and os.path.exists(path := self._path(name)):
+                self._present.add(column)
+                return [path]
+        self.missing.setdefault(column, name)
+        return []
+
+    def require_all_or_none(self) -> None:
+        for column in self._present & self.missing.keys():
             raise UsageError(
-                f"The {column} {name!r:.200} is not in {self._base}, and nothing is downloaded. "
-                f"Put the file there, or add --leave-out {column}."
+                f"The {column} {self.missing[column]!r:.200} is not in {self._base}, though others "
+                f"are. Put the file there, or add --leave-out {column}."
             )
-        return path
 
     def _stored(self, name: str, content: bytes) -> str:
         """Named for its column, since a picture's own name may be its label."""

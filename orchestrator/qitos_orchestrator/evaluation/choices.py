@@ -4,16 +4,17 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import repeat
 from string import ascii_uppercase as LETTERS
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from qitos.core.errors import UsageError
 from qitos.core.text import as_text
 from qitos.engine.journal import fingerprint
 from qitos_orchestrator.evaluation.columns import among, is_blank, spelled, structured
 
-Reading = Literal["texts", "from-0", "from-1"]
-"""What a target that is a number means. A letter always names its choice."""
+Reading = Literal["letters", "texts", "from-0", "from-1"]
+"""How a target names its choice."""
 
 _NUMBERED = re.compile(r"(choices?|options?|answer|ending|sol|op|)(\d{1,2}|[a-z])")
 _WRONG = re.compile(r"(?:(?:incorrect|wrong)answers?|distractors?)\d?")
@@ -28,33 +29,35 @@ class Choices:
     """The row's own, which its target may use."""
     right: list[int] = field(default_factory=list)
     """Where the shape itself tells."""
+    written: list[str] = field(default_factory=list)
+    """The texts with the letters that the row gave them."""
 
-    def __post_init__(self) -> None:
-        if len(self.texts) > len(LETTERS):
-            raise UsageError(
-                f"There are {len(self.texts)} choices, and only 26 letters. Add --leave-out "
-                f"{self.columns[0]}, and list them in a --template."
-            )
+    @property
+    def has_letters(self) -> bool:
+        return len(self.texts) <= len(LETTERS)
 
     def __str__(self) -> str:
-        return "\n".join(map("{}) {}".format, LETTERS, self.texts))
+        marks = [f"{letter})" for letter in LETTERS] if self.has_letters else repeat("-")
+        return "\n".join(map("{} {}".format, marks, self.texts))
 
-    def named_by(self, target: Any, reading: Reading) -> list[int]:
-        """Empty unless the target, or each of a list of them, names a choice."""
-        found = [self._one(one, reading) for one in (target if type(target) is list else [target])]
-        return self.right or ([] if None in found else [one for one in found if one is not None])
+    def named_by(self, target: Any, *readings: Reading) -> list[int]:
+        """Empty unless the target, or each of a list of them, names a choice in such a way."""
+        found = []
+        for one in target if isinstance(target, list) else [target]:
+            fits = (self._one(as_text(one).strip(), reading) for reading in readings)
+            found.append(next((position for position in fits if position is not None), -1))
+        return self.right or ([] if -1 in found else found)
 
-    def _one(self, target: Any, reading: Reading) -> int | None:
-        text, letters = as_text(target).strip(), list(LETTERS[: len(self.texts)])
-        if text in self.labels or text in letters:
-            return (self.labels if text in self.labels else letters).index(text)
-        if reading != "texts" and re.fullmatch(r"\d{1,2}(\.0+)?", text):
-            position = int(float(text)) - (reading == "from-1")
-            return position if 0 <= position < len(letters) else None
-        texts, letter = [one.strip() for one in self.texts], text.strip("().").upper()
-        if reading == "texts" and text in texts:
-            return texts.index(text)
-        return letters.index(letter) if letter in letters else None
+    def _one(self, text: str, reading: Reading) -> int | None:
+        if reading == "letters":
+            names = self.labels if text in self.labels else list(LETTERS[: len(self.texts)])
+            text = text if text in names else text.strip("().").upper()
+        elif reading == "texts":
+            names = [one.strip() for one in (self.written if text in self.written else self.texts)]
+        else:
+            names = [str(number + (reading == "from-1")) for number in range(len(self.texts))]
+            text = text.removesuffix(".0")
+        return names.index(text) if text in names else None
 
 
 def find_choices(
@@ -81,8 +84,9 @@ def find_choices(
             texts = [as_text(one).strip() for one in (gold, *cells)]
             return _shuffled(texts[:1], texts, question, wrong)
     for columns in numbered:
-        # Columns named only `a` and `b` may as well be the terms of a sum.
-        if asked or len(spelled(columns[0])) > 1 or spelled(str(gold)) in map(spelled, columns):
+        # `a` and `b` may as well be the terms of a sum, and `answer1` another right answer.
+        is_plain = spelled(columns[0]).startswith(("choice", "option", "ending"))
+        if asked or is_plain or spelled(str(gold)) in set(LETTERS[: len(columns)].lower()):
             texts = ["" if is_blank(row[one]) else as_text(row[one]) for one in columns]
             while texts and not texts[-1]:
                 texts.pop()
@@ -123,12 +127,12 @@ def listed(value: Any, column: str) -> Choices | None:
             texts = items
         case _:
             return None
-    texts = list(map(as_text, texts))
+    texts = written = list(map(as_text, texts))
     lettered = [re.match(rf"(?i)\(?{a} ?[).:]\s*", b) for a, b in zip(LETTERS, texts, strict=False)]
     if all(lettered) and len(lettered) == len(texts):
         texts = [found.string[found.end() :] for found in lettered if found]
     own = list(map(as_text, labels)) if len(set(map(as_text, labels))) == len(texts) else []
-    return Choices(texts, [column], own) if texts else None
+    return Choices(texts, [column], own, written=written) if texts else None
 
 
 def _shuffled(right: list[str], texts: list[str], question: str, columns: list[str]) -> Choices:
@@ -140,38 +144,39 @@ def _shuffled(right: list[str], texts: list[str], question: str, columns: list[s
 class Evidence:
     """What the targets so far can mean."""
 
-    def __init__(self) -> None:
-        self._possible: list[Reading] = ["texts", "from-0", "from-1"]
-        self._rows = 0
-        self._all_text = True
+    def __init__(self, wants_letters: bool) -> None:
+        self._possible: list[Reading] = list(get_args(Reading))
+        self._named: list[dict[Reading, list[int]]] = []
+        self._wants_letters = wants_letters
+        self._all_strings = True
 
     @property
     def is_enough(self) -> bool:
-        return self._possible in ([], ["texts"]) or (len(self._possible) == 1 and self._rows >= 100)
+        """An index needs more rows than a letter or a text, since a stray number could be one."""
+        is_named = self._possible in ([], ["letters"], ["texts"])
+        return is_named or (len(self._possible) == 1 and len(self._named) >= 100)
 
     def add(self, choices: Choices, target: Any) -> None:
         named = {one: choices.named_by(target, one) for one in self._possible}
-        if len(named) == 3 and named["texts"] and named["from-0"] == named["from-1"]:
-            self._possible = ["texts"]  # It is a letter, or the shape tells.
-        else:
-            self._possible = [one for one in self._possible if named[one]]
-        self._rows += 1
-        self._all_text &= isinstance(target, str) and len(choices.columns) == 1
+        is_told = choices.right or (
+            as_text(target).isdecimal() and as_text(target) in choices.labels
+        )
+        self._possible = ["letters"] if is_told else [one for one in named if named[one]]
+        self._named.append(named)
+        self._all_strings &= isinstance(target, str) and len(choices.columns) == 1
 
     def verdict(self) -> tuple[Reading, str | None]:
         """With what the user should be told of it."""
-        possible = self._possible
-        if not self._rows or possible in ([], ["texts"]):
-            return "texts", None
-        if len(possible) == 1:
-            return possible[0], f"The targets count the choices {possible[0].replace('-', ' ')}."
+        first, *others = possible = self._possible or ["letters"]
+        if all(row[first] == row[other] for row in self._named for other in others):
+            counted = f"The targets count the choices {first.replace('-', ' ')}."
+            return first, counted if first.startswith("from") else None
         flags = " or ".join(f"--targets-are {one}" for one in possible)
-        if "texts" in possible and self._all_text:
-            return (
-                "texts",
-                f"The targets are taken as the texts of choices. To be sure, add {flags}.",
-            )
+        if first == "letters" or (
+            first == "texts" and (self._all_strings or not self._wants_letters)
+        ):
+            return first, f"warning: the targets are taken as the {first} of choices. Add {flags}."
         raise UsageError(
             "The targets are ambiguous: they are numbers that could count the choices from 0 or "
-            f"from 1{', or be their texts' if 'texts' in possible else ''}. Add {flags}."
+            f"from 1{', or be their texts' if first == 'texts' else ''}. Add {flags}."
         )

@@ -22,7 +22,7 @@ INPUTS: Ranks = (
 TARGETS: Ranks = (
     "target answer expected",
     "answer_key ideal correct correct_answer correct_answers answers final_answer ground_truth gold"
-    " target_scores mc1_targets",
+    " target_scores mc1_targets answers_spans",
     "answer_index answer_idx best_answer label",
     "solution reference",
 )
@@ -52,7 +52,10 @@ def is_blank(value: Any) -> bool:
 def cell(row: Mapping[str, Any], column: str | None, role: str, needed: bool = False) -> Any:
     value = None if column is None or is_blank(row[column]) else row[column]
     if needed and value is None:
-        raise UsageError(f"The {role} ({column}) is empty. Fill it in, or remove the row.")
+        raise UsageError(
+            f"The {role} ({column}) is empty. Fill it in, remove the row, or name "
+            f"another column with --{role}-column."
+        )
     if isinstance(value, str) and _SPREADSHEET_ERROR.fullmatch(value):
         raise UsageError(f"The {role} is the spreadsheet error {value}. Fix its formula.")
     return value

@@ -20,7 +20,10 @@ class Side:
 
 
 def matched(a: Side, b: Side) -> Iterator[tuple[int, int | None]]:
-    """Where each of a's tasks is among b's: None if b has its id for another text or target."""
+    """Where each of a's tasks is among b's: None if b has its id for another task.
+
+    One row is one task, also if two templates pose it.
+    """
     for position in range(len(a.tasks)):
         if a.tasks is b.tasks:
             yield position, position
@@ -28,7 +31,9 @@ def matched(a: Side, b: Side) -> Iterator[tuple[int, int | None]]:
         task = a.tasks[position]
         if (other := b.tasks.position(task.id)) is not None:
             twin = b.tasks[other]
-            same = (task.fingerprint, str(task.target)) == (twin.fingerprint, str(twin.target))
+            same_row = (task.sample, task.files_digest) == (twin.sample, twin.files_digest)
+            same = task.fingerprint == twin.fingerprint or same_row
+            same &= str(task.target) == str(twin.target)
             yield position, other if same else None
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from qitos.core.errors import TooLarge, UsageError
 from qitos.core.options import FileLimits
 from qitos_orchestrator.evaluation.attachments import RowFiles
-from qitos_orchestrator.evaluation.choices import Evidence
 from qitos_orchestrator.evaluation.row_reader import Posing, RowReader
 from qitos_orchestrator.evaluation.scorers import Scorer
 from qitos_orchestrator.evaluation.survey import Survey
@@ -44,7 +43,7 @@ class DataSet:
             else:
                 rows = numbered(source, self.name)
             if reader.needs_evidence:  # Past any limit, which must not change what a row means.
-                evidence = Evidence()
+                evidence = reader.evidence()
                 rows = _looked_through(rows, lambda row: reader.weigh(row, evidence))
                 with _at(self.name):
                     reader.settle(evidence)
@@ -56,7 +55,7 @@ class DataSet:
                 tasks.add(task)
             if not len(tasks):
                 raise UsageError(f"There are no rows in {self.name}.")
-            reader.require_named_columns()
+            reader.finish()
         except BaseException:
             tasks.close()
             raise

@@ -25,7 +25,7 @@ _ROW_KEYS = {
     *("id", "method", "repeat", "status", "answer", "target", "score", "usage", "run_id"),
     *("stop_reason", "error", "seconds", "files", "feedback", "scoring", "scoring_usage"),
 }
-_REVISED_IN_FORMAT_4 = ("exact", "number", "choice", "code")
+_REVISED_IN_FORMAT_4 = ("exact", "number", "choice", "code", "judge")
 
 
 class Manifest(BaseModel):
@@ -37,7 +37,7 @@ class Manifest(BaseModel):
     scorer: dict[str, Any] = {}
     more_scorers: list[dict[str, Any]] = []
     partial_questions: bool = False
-    """Its questions are the input column alone, as before format 4."""
+    """Its questions are as before format 4: the input, and any list of choices."""
     template: str | None = None
     caveats: list[str] = []
     """What a reader of its scores must know of how the tasks were posed."""
@@ -68,6 +68,10 @@ def replacing(path: Path, mode: str = "w", **options: Any) -> Iterator[IO[Any]]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def scorer_failed(row: Row) -> bool:
+    return bool(row["status"] != row.get("run_status", row["status"]))
 
 
 def encoded(row: Row) -> bytes:

@@ -38,10 +38,11 @@ JUDGE_ROLE = "eval.judge"
 
 class Judge(Scorer):
     name = "judge"
+    version = "2"
     needs_target = False
     journaled = may_cost = True
 
-    def target_for(self, right: dict[str, str], given: Any) -> Any:
+    def target_for(self, right: dict[str, str]) -> Any:
         return self.any_of([f"{letter}) {text}" for letter, text in right.items()])
 
     def any_of(self, answers: list[Any]) -> Any:

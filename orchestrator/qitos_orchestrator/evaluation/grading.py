@@ -19,7 +19,7 @@ from qitos.engine.runtime import runtime
 from qitos.engine.sharing import Reader
 from qitos.engine.workspace import Workspace
 from qitos_orchestrator.assembly import Assembly
-from qitos_orchestrator.evaluation.folder import Row
+from qitos_orchestrator.evaluation.folder import Row, scorer_failed
 from qitos_orchestrator.evaluation.graders import Function
 from qitos_orchestrator.evaluation.majority import MOST_VOTES, scores_by_votes
 from qitos_orchestrator.evaluation.samples import (
@@ -27,7 +27,6 @@ from qitos_orchestrator.evaluation.samples import (
     SampleRunner,
     fatal_error,
     new_record,
-    scorer_failed,
 )
 from qitos_orchestrator.evaluation.scorers import Grade, Scorer
 
@@ -69,17 +68,23 @@ class Grader:
         """`row` with its scores, in place of any that it had."""
         if scorer_failed(row):
             row = row | {"status": row["run_status"], "error": None}
+        earlier = row.get("voting") or {}
         row = {key: one for key, one in row.items() if key not in ("old_rules", "voting")}
         row |= {"target": sample.task.target, "scoring": sample.scoring}
-        marks = [_Marked(Grade(0.0))] * len(self.scorers)
+        marks, of_votes = [_Marked(Grade(0.0))] * len(self.scorers), []
         if not (row["error"] or row["stop_reason"] in ("truncated", "cancelled")):
             given = row["answer"], row["files"]
             marks = [self._mark(sample, n, *given) for n in range(len(self.scorers))]
-            if error := next((one.error for one in marks if one.error), None):
+            voting, of_votes = self._votes(sample, row, marks[0]) if sample.votes else (None, [])
+            # A scorer that costs may fail by chance, and then its 0 would bend the curve.
+            unsure = [marks[0], *of_votes] if self.scorers[0].may_cost else []
+            if error := next((one.error for one in [*marks, *unsure] if one.error), None):
                 row |= {"status": "failed", "error": error}
-        spent = sum((one.usage for one in marks), Usage())
-        if sample.votes and not row["error"] and (votes := self._votes(sample, row, marks[0])):
-            row["voting"], spent = votes[0], spent + votes[1]
+            if voting and not any(one.error for one in unsure):
+                row["voting"] = voting
+            elif earlier.get("scoring") == sample.scorings[0]:
+                row["voting"] = earlier
+        spent = sum((one.usage for one in [*marks, *of_votes]), Usage())
         row |= self._merged([one.grade for one in marks], bool(row["error"]))
         return row | {"scoring_usage": vars(spent)}
 
@@ -99,16 +104,17 @@ class Grader:
             "feedback": "\n".join(one.feedback for one in grades if one.feedback) or None,
         }
 
-    def _votes(self, sample: Sample, row: Row, winner: _Marked) -> tuple[Row, Usage] | None:
-        """What the first scorer would give a vote of each size, and what it took to know."""
+    def _votes(self, sample: Sample, row: Row, winner: _Marked) -> tuple[Row | None, list[_Marked]]:
+        """What the first scorer would give a vote of each size, and the marks behind that."""
         history = self.sampler.driver.history
         if (stored := history.find(sample.run_id)) is None:
-            return None
+            return None, []
         state, nonce = stored.record.state, stored.record.nonce
         if state is None and (shared := stored.record.shared_state):
             state = Reader(lambda key: history.entry(nonce, key)).state(shared)
-        if not (drawn := (state or {}).get("samples")):
-            return None
+        drawn = (state or {}).get("samples")
+        if not drawn or row["stop_reason"].endswith("_budget"):  # Then some were never drawn.
+            return None, []
         marks = {jsontext.dumps([row["answer"], row["files"]]): _Marked(winner.grade)}
         groups: dict[str, list[float]] = {}
         for vote in (one for one in drawn[:MOST_VOTES] if "ballot" in one):
@@ -117,7 +123,8 @@ class Grader:
                 marks[key] = self._mark(sample, 0, *given)
             groups.setdefault(vote["ballot"], []).append(marks[key].grade.score)
         scores = scores_by_votes([*groups.values()], min(len(drawn), MOST_VOTES))
-        return {"n": len(drawn), "scores": scores}, sum((m.usage for m in marks.values()), Usage())
+        voting = {"n": len(drawn), "scores": scores, "scoring": sample.scorings[0]}
+        return voting, list(marks.values())
 
     def _mark(self, sample: Sample, index: int, answer: Any, digest: str) -> _Marked:
         scorer, task = self.scorers[index], sample.task.for_scorer(index)

@@ -6,13 +6,15 @@ import re
 import subprocess
 import sys
 import threading
+from collections import deque
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from qitos.core.errors import QitosError, UsageError
-from qitos.kit.answers import final_number, stated_answer
-from qitos.kit.numerals import as_number, plain
+from qitos.kit.answers import final_number, stated_answer, without_aside
+from qitos.kit.numerals import plain
+from qitos.kit.statements import cleaned
 from qitos_orchestrator.evaluation.scorers import Matching, without_working
 from qitos_orchestrator.evaluation.tasks import Task
 
@@ -20,20 +22,37 @@ SECONDS = 10
 """For one comparison. A tower of powers would take for ever."""
 _INLINE = re.compile(r"(?<!\\)\$+([^$]+?)(?<!\\)\$+|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.S)
 _DECIMAL = re.compile(r"-?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?")
+_AND = re.compile(r",? ?(?:and |or )?")
 _PROSE = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{2,} [A-Za-z]{2,}|\n")
-_TYPED = {"π": r"\pi ", "×": r"\times ", "·": r"\cdot ", "∞": r"\infty ", "\u2212": "-"}  # noqa: RUF001
+_TYPED = str.maketrans(
+    {"π": r"\pi ", "\u00d7": r"\times ", "·": r"\cdot ", "∞": r"\infty ", "\u2212": "-"}
+    | {"°": r"^\circ", "²": "^2", "³": "^3"}
+)
+_UNIT = re.compile(
+    r"(?<=[\d})i])(?:\s|\\[ ,;!])*"
+    r"(?:\\(?:text|mbox|mathrm)\{\s*(?!\w*illion|thousand)[a-z][a-z ./]*\}"
+    r"(?:\^\{?\d\}?)?|(?<=\d )(?!\w*illion|thousand)[a-z]{3,}[a-z ]*|\^\{?\\circ\}?)\Z",
+    re.I,
+)
 
 
 def _latex(text: str) -> str:
     """As LaTeX without its dollars, also if it was typed plainly."""
     text = text.strip().removesuffix(".")
-    if spans := ["".join(groups) for groups in _INLINE.findall(text)]:
-        text = ", ".join(spans)
+    spans = list(_INLINE.finditer(text))
+    # "The value of $x$ is $5$" ends with its answer, which may be several: "$1$ and $2$".
+    gaps = [
+        n
+        for n in range(1, len(spans))
+        if not _AND.fullmatch(text, spans[n - 1].end(), spans[n].start())
+    ]
+    text = ", ".join("".join(one.groups("")) for one in spans[max(gaps, default=0) :]) or text
     while found := re.fullmatch(r"\{((?:[^{}]|\{[^{}]*\})*)\}", text):
         text = found[1]
     text = re.sub(r"(?:√|(?<!\\)\bsqrt) ?(?:\(([^()]*)\)|(\w+))", r"\\sqrt{\1\2}", text)
     text = re.sub(r"(?<![\\A-Za-z])pi\b", r"\\pi ", text)
-    return text.replace("**", "^").translate(str.maketrans(_TYPED)).strip().removesuffix(".")
+    text = re.sub(r"\A(-?[\d.]+)e\+?(-?\d+)\Z", r"\1 \\times 10^{\2}", text)
+    return text.replace("**", "^").translate(_TYPED).strip().removesuffix(".")
 
 
 class Math(Matching):
@@ -52,16 +71,18 @@ class Math(Matching):
 
     def extract(self, answer: str, task: Task) -> str | None:
         stated = stated_answer(answer)
-        text = (stated or answer).strip()
-        if not _PROSE.search(_INLINE.sub("0", text)) or (stated and "\\boxed" in answer):
+        if stated and "\\boxed" in answer:
+            return _latex(stated)
+        text = stated or cleaned(answer)
+        text = without_aside(text) if stated else text
+        last = deque(_INLINE.finditer(text), maxlen=1)
+        ends_with_latex = last and not re.search(r"\d", text[last[0].end() :])
+        if ends_with_latex or not _PROSE.search(text):
             return _latex(text)
-        spans = list(_INLINE.finditer(text))
-        if spans and (stated or not re.search(r"\d", text[spans[-1].end() :])):
-            return _latex(spans[0 if stated else -1][0])
         return (number := final_number(answer)) and _latex(number)
 
     def match(self, extracted: str, target: str) -> float:
-        target = _latex(target)
+        extracted, target = (_UNIT.sub("", one) for one in (extracted, _latex(target)))
         if "".join(extracted.split()) == "".join(target.split()):
             return True
         # The library takes words for products, drops a numeral's base, and rounds to six places.
@@ -73,9 +94,6 @@ class Math(Matching):
                 return given == wanted
         if _DECIMAL.fullmatch(given) and _DECIMAL.fullmatch(wanted):
             return math.isclose(float(given), float(wanted), rel_tol=1e-9 if "." in target else 0)
-        # The library would take a unit for a product of variables.
-        if re.fullmatch(r"[\d.,]+ [a-z ]{3,}", extracted) and (number := as_number(extracted)):
-            extracted = str(number)
         with self._lock:
             return self._compare(extracted, target)
 

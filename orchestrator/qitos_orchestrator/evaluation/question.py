@@ -27,7 +27,9 @@ class Question:
 
 def chat_in(value: Any) -> list[dict[str, Any]] | None:
     match structured(value):
-        case [*messages] if all(isinstance(one, dict) and "role" in one for one in messages):
+        case [*messages] if all(
+            isinstance(one, dict) and {"role", "content"} <= one.keys() for one in messages
+        ):
             return messages or None
     return None
 
@@ -36,7 +38,7 @@ def pose(row: Mapping[str, Any], layout: Layout, wants_choices: bool, strict: bo
     """Unless `strict`, an input that cannot be read is left to the user's template."""
     question = Question()
     for column in layout.contexts:
-        if text := _passages(structured(row[column])):
+        if text := _context(row[column]):
             question.parts.append(text)
             question.columns.append(column)
     # In Alpaca's shape, a row whose instruction says it all has an empty input.
@@ -66,10 +68,17 @@ def pose(row: Mapping[str, Any], layout: Layout, wants_choices: bool, strict: bo
         question.columns += question.choices.columns
         return question
     for column in among(layout.others, "choices options"):  # As the row's author wrote them out.
-        if isinstance(row[column], str) and not is_blank(row[column]):
+        if isinstance(row[column], str) and not is_blank(structured(row[column])):
             question.parts.append(row[column])
             question.columns.append(column)
     return question
+
+
+def _context(cell: Any) -> str:
+    try:
+        return "" if is_blank(cell) else _passages(structured(cell))
+    except TypeError:  # Such as a table. Objects stay out, since they may be about the answer.
+        return as_text(cell) if isinstance(cell, str) or "{" not in as_text(cell) else ""
 
 
 def _passages(value: Any) -> str:
@@ -78,7 +87,7 @@ def _passages(value: Any) -> str:
         case str():
             return value.strip()
         case [str(title), list(sentences)]:
-            return f"{title}\n{' '.join(as_text(one).strip() for one in sentences)}"
+            return f"{title}\n{' '.join(map(_passages, sentences))}"
         case list():
             return "\n\n".join(filter(None, map(_passages, value)))
         case dict() if keys := among(value, _PASSAGE):
@@ -88,7 +97,7 @@ def _passages(value: Any) -> str:
             if isinstance(name, str):
                 return _passages([name, text if isinstance(text, list) else [text]])
             return _passages(text)
-    return ""
+    raise TypeError
 
 
 def text_of_message(message: Mapping[str, Any], pictures: list[str]) -> str:

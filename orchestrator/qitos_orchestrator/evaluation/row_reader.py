@@ -23,15 +23,16 @@ from qitos_orchestrator.evaluation.columns import (
     among,
     cell,
     spelled,
-    structured,
 )
 from qitos_orchestrator.evaluation.question import Question, chat_in, pose, text_of_message
 from qitos_orchestrator.evaluation.scorers import Choice, Scorer, text_of
 from qitos_orchestrator.evaluation.survey import Survey, holds
+from qitos_orchestrator.evaluation.targets import chosen, several
 from qitos_orchestrator.evaluation.tasks import Task
 from qitos_orchestrator.evaluation.template import Template
 
 _SURVEYED_ROWS = 100
+_NAMES_ONLY = "From the tests it gets only the names that they call."
 _PARTIAL = (
     "An older qitos began this folder, and left a part of each question out. Its tasks stay as "
     "they were asked. For the whole question, choose a new --out."
@@ -51,7 +52,7 @@ class Posing:
     targets_are: Reading | None = None
     visible_tests: int = 0
     partial: bool = False
-    """As in a folder below format 4, whose questions are the input column alone."""
+    """As in a folder below format 4, whose questions are the input and any list of choices."""
 
 
 class RowReader:
@@ -59,7 +60,7 @@ class RowReader:
         self.survey = Survey()
         self._posing, self._scorers, self._files = posing, scorers, files
         self._template = Template(posing.template) if posing.template else None
-        self._reading: Reading = posing.targets_are or "texts"
+        self._reading: Reading = posing.targets_are or "letters"
         self._numbers_itself: bool | None = None
         kinds = list(map(type, scorers))
         self._wants_choices = Choice in kinds
@@ -88,12 +89,19 @@ class RowReader:
         undecided = not (self._posing.targets_are or self._partial)
         return undecided and any(not one.takes_raw_target for one in self._scorers)
 
+    def evidence(self) -> Evidence:
+        return Evidence(self._wants_choices)
+
     def weigh(self, row: Any, evidence: Evidence) -> bool:
         """Whether further rows could tell more."""
         with suppress(UsageError):  # It is refused in its turn.
             row, layout, _ = self._laid_out(row, self._columns)
             choices = self._question(row, layout, strict=False).choices
-            if choices and (column := next(filter(None, layout.targets), None)):
+            if (
+                choices
+                and choices.has_letters
+                and (column := next(filter(None, layout.targets), None))
+            ):
                 evidence.add(choices, row[column])
                 return not evidence.is_enough
         return False
@@ -102,7 +110,12 @@ class RowReader:
         self._reading, remark = evidence.verdict()
         self.survey.remarks |= dict.fromkeys(filter(None, [remark]))
 
-    def require_named_columns(self) -> None:
+    def finish(self) -> None:
+        """What only all the rows together can show."""
+        self._files.require_all_or_none()
+        for column, name in self._files.missing.items():
+            said = f"The model did not get the files in {column}, such as {name!r:.80}"
+            self.survey.caveats[f"{said}: they are not beside the data set."] = None
         known = set(map(spelled, self.survey.columns))
         named = {f"--{role}-column": one for role, one in self._posing.columns.items()}
         for flag, name in [*named.items(), *(("--leave-out", n) for n in self._posing.left_out)]:
@@ -116,10 +129,11 @@ class RowReader:
         else:
             task = self._as_first_asked(row, number, self._partial)
             if number <= _SURVEYED_ROWS:
-                whole = None
+                whole = Survey()
                 with suppress(UsageError):
-                    whole = self._whole(row, number, Survey()).fingerprint
-                self.survey.caveats |= {} if whole == task.fingerprint else {_PARTIAL: None}
+                    self._whole(row, number, whole)
+                if whole.seen - self.survey.seen or _NAMES_ONLY in whole.remarks:
+                    self.survey.caveats[_PARTIAL] = None
         check_task(task.input)
         return task
 
@@ -154,30 +168,36 @@ class RowReader:
         files = self._files.joined(self._files.listed(cell(row, layout.files, "files")), paths)
         tests = self._files.listed(cell(row, layout.test_files, "test_files"))
         require_apart(files, tests)
+        choices = question.choices if question.choices and question.choices.has_letters else None
         task = Task(
             *(self._id(row, layout, number), str(question), None, row),
-            *(files, self._files.digest(files), question.choices.texts if question.choices else []),
+            *(files, self._files.digest(files), choices.texts if choices else []),
             commands=_commands(row, layout),
             test_files=tests,
             test_files_digest=self._files.digest(tests),
         )
-        targets = [
-            self._target(scorer, task, column, held, question.choices)
-            for scorer, column in zip(self._scorers, layout.targets, strict=True)
-        ]
+        targets = []
+        for scorer, source in zip(self._scorers, layout.targets, strict=True):
+            needed = scorer.needs_target or "target" in self._posing.columns
+            target = cell(row, source, "target", needed) if source else held
+            if source and not scorer.takes_raw_target:
+                named = chosen(scorer, target, choices, self._reading)
+                target = named or several(scorer, target, row, source, survey)
+            targets.append(scorer.prepared(replace(task, target=target)).target)
         task = replace(task, target=targets[0], more_targets=targets[1:])
         extras = {"lettered_choices": str(question.choices or ""), "visible_tests": ""}
         if self._code is not None:
             task = self._with_tests(task, self._code, extras, survey)
         _note_columns(survey, row, layout)
+        if choices and choices.right and layout.targets[0]:
+            survey.roles[layout.targets[0]] = "the target, except as one of the choices"
         if held:
             survey.remarks["The model does not see a chat's last reply."] = None
         if self._template is None:
             survey.seen.update(question.columns)
             return task
         extras["whole_question"] = task.input
-        text = self._template.render(row, extras)
-        self._check_for_leaks(self._template, text, row, layout, extras, survey)
+        text = self._templated(self._template, task, layout, extras, survey)
         if number <= _SURVEYED_ROWS:
             shown = [one for one in row if self._template.reads([one], text, row, extras)]
             survey.watch(row, {*shown} - {*question.columns, *layout.targets}, task.target)
@@ -187,27 +207,6 @@ class RowReader:
                 shown += question.choices.columns
             survey.seen.update(shown)
         return replace(task, input=text)
-
-    def _target(
-        self, scorer: Scorer, task: Task, column: str | None, held: Any, choices: Choices | None
-    ) -> Any:
-        needed = scorer.needs_target or "target" in self._posing.columns
-        target = cell(task.sample, column, "target", needed) if column else held
-        if not scorer.takes_raw_target:
-            named = choices.named_by(target, self._reading) if choices and column else []
-            if named and choices:
-                target = scorer.target_for(
-                    {ascii_uppercase[n]: choices.texts[n] for n in named}, target
-                )
-            elif choices and column and (self._reading != "texts" or isinstance(scorer, Choice)):
-                raise UsageError(
-                    f"The target {target!r:.80} names none of the {len(choices.texts)} choices, as "
-                    f"a letter or as one of {self._reading}. Correct it, or add --targets-are with "
-                    "from-0, from-1 or texts."
-                )
-            elif alternatives := _alternatives(target, column, task.sample):
-                target = scorer.any_of(alternatives)
-        return scorer.prepared(replace(task, target=target)).target
 
     def _with_tests(self, task: Task, code: int, extras: dict[str, str], survey: Survey) -> Task:
         """Only the tests may say what the function is called."""
@@ -219,18 +218,14 @@ class RowReader:
                 f"It sees {counted(count, 'test')} of each row, and is checked by that."
             ] = None
         elif words := function_hint(tested):
-            survey.remarks["From the tests it gets only the names that they call."] = None
+            survey.remarks[_NAMES_ONLY] = None
         return replace(task, input=f"{task.input}\n\n{words}") if words else task
 
-    def _check_for_leaks(
-        self,
-        template: Template,
-        text: str,
-        row: dict[str, Any],
-        layout: Layout,
-        extras: dict[str, str],
-        survey: Survey,
-    ) -> None:
+    def _templated(
+        self, template: Template, task: Task, layout: Layout, extras: dict[str, str], survey: Survey
+    ) -> str:
+        row = task.sample
+        text = template.render(row, extras)
         for column in filter(None, dict.fromkeys([*layout.targets, layout.test_files])):
             if not template.reads([column], text, row, extras):
                 continue
@@ -241,6 +236,10 @@ class RowReader:
                 )
             said = f"Oracle: the template reads {column!r}, so the target leaks to the model."
             survey.caveats[said] = None
+        if self._wants_choices and not all(one.strip() in text for one in task.choices):
+            said = "warning: the template leaves out choices. {{ lettered_choices }} lists them."
+            survey.remarks[said] = None
+        return text
 
     def _as_first_asked(self, given: Any, number: int, columns: Columns) -> Task:
         row, layout, _ = self._laid_out(given, columns)
@@ -310,18 +309,3 @@ def _commands(row: dict[str, Any], layout: Layout) -> dict[str, str]:
     if environment := {role: one.strip() for role, one in commands.items() if role != "verify"}:
         validated(RunOptions, environment, "this row")
     return commands | environment
-
-
-def _alternatives(target: Any, column: str | None, row: dict[str, Any]) -> list[Any] | None:
-    """Several right answers, as SQuAD, TriviaQA and TruthfulQA give them."""
-    match target:
-        case {"text": list(texts), "answer_start": _} | {"aliases": list(texts)}:
-            return texts or None
-        case str() if spelled(column or "") == "correctanswers":
-            best = [text_of(row[one]) for one in among(row, "best_answer")]
-            listed = structured(target)
-            texts = best + (
-                list(map(text_of, listed)) if type(listed) is list else target.split(";")
-            )
-            return list(dict.fromkeys(filter(None, map(str.strip, texts))))
-    return None

@@ -21,9 +21,10 @@ from qitos_orchestrator.evaluation.folder import (
     append,
     encoded,
     replacing,
+    scorer_failed,
 )
 from qitos_orchestrator.evaluation.grading import Grader
-from qitos_orchestrator.evaluation.samples import Sample, fatal_error, row_for, scorer_failed
+from qitos_orchestrator.evaluation.samples import Sample, fatal_error, row_for
 from qitos_orchestrator.evaluation.scorers import Scorer
 from qitos_orchestrator.evaluation.tally import Tally, outcome_of
 from qitos_orchestrator.evaluation.tasks import Task, TaskList

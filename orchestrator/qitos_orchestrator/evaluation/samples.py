@@ -77,10 +77,6 @@ def row_for(sample: Sample, record: RunRecord) -> Row:
     }
 
 
-def scorer_failed(row: Row) -> bool:
-    return bool(row["status"] != row.get("run_status", row["status"]))
-
-
 @dataclass(frozen=True)
 class SampleRunner:
     driver: Driver

@@ -52,11 +52,9 @@ class Scorer:
     """It calls a model or a worker, and so scores inside a run of its own."""
     may_cost = False
 
-    def target_for(self, right: dict[str, str], given: Any) -> Any:
-        """For a row whose target, `given`, names these choices: their texts by letter."""
-        return (
-            given if isinstance(given, list) or given in right.values() else _one_or_all([*right])
-        )
+    def target_for(self, right: dict[str, str]) -> Any:
+        """For a row whose target names these choices: their texts by letter."""
+        return _one_or_all([*right.values()])
 
     def any_of(self, answers: list[Any]) -> Any:
         """The target for a row that has several right answers."""
@@ -99,6 +97,12 @@ class Matching(Scorer):
     def check(self, target: str) -> None:
         pass
 
+    def _meant(self, answer: str, task: Task) -> str:
+        """The text of the choice that it makes, where the target is such a text."""
+        is_listed = task.choices and set(self._targets(task)) <= set(task.choices)
+        letter = _choice_in(answer, task.choices) if is_listed else None
+        return task.choices[string.ascii_uppercase.index(letter)] if letter else answer
+
     def extract(self, answer: str, task: Task) -> str | None:
         raise NotImplementedError
 
@@ -106,7 +110,7 @@ class Matching(Scorer):
         raise NotImplementedError
 
     def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
-        if not (extracted := self.extract(text_of(answer), task)):
+        if not (extracted := self.extract(self._meant(text_of(answer), task), task)):
             return Grade(0.0, unanswered=True)
         best = max(self.match(extracted, one) for one in self._targets(task))
         return Grade(float(best), extracted=extracted)
@@ -159,21 +163,19 @@ class Exact(Matching):
         readings, short = [answer.strip()], short_answer(answer)
         if stated := next(statements(answer), None):
             readings += [stated.claim, stated.line]
-        if task.choices and (letter := _choice_in(answer, task.choices)):
-            readings += [letter, task.choices[string.ascii_uppercase.index(letter)]]
-            short = short or letter
-        wanted = set(map(_bare, self._targets(task)))
-        return next((one for one in [short, *readings] if one and _bare(one) in wanted), short)
+        targets = self._targets(task)
+        fitting = (a for a in [short, *readings] if a and any(self.match(a, b) for b in targets))
+        return next(fitting, short)
 
     def match(self, extracted: str, target: str) -> float:
-        return _bare(extracted) == _bare(target)
+        return _bare(extracted) in (_bare(target), _bare(cleaned(target)))
 
 
 class Includes(Matching):
     name = "includes"
 
     def score(self, answer: Any, task: Task, files: Workspace) -> Grade:
-        text = _folded(text_of(answer))
+        text = _folded(self._meant(text_of(answer), task))
         return Grade(float(any(_folded(one) in text for one in self._targets(task))))
 
 
@@ -186,7 +188,7 @@ class TokenF1(Matching):
         return short_answer(answer) or answer.strip()
 
     def match(self, extracted: str, target: str) -> float:
-        given, wanted = self._words(extracted), self._words(target)
+        given, wanted = self._words(cleaned(extracted)), self._words(cleaned(target))
         if not (given and wanted):
             return _bare(extracted) == _bare(target)
         return 2 * (given & wanted).total() / (given.total() + wanted.total())
@@ -221,6 +223,8 @@ class Number(Matching):
 
     def match(self, extracted: str, target: str) -> float:
         given, wanted = as_number(extracted), value(numerals(plain(target))[-1])
+        if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", extracted) and given == wanted / 1000:
+            return wanted.denominator == 1  # Many languages write a thousand as 1.000.
         # A whole number must be met exactly. A fraction may have passed through a float.
         allowed = 0 if wanted.denominator == 1 else abs(wanted) * Fraction(1, 10**9)
         return given is not None and abs(given - wanted) <= allowed
@@ -230,15 +234,18 @@ class Choice(Matching):
     name = "choice"
     version = "2"
 
-    def target_for(self, right: dict[str, str], given: Any) -> Any:
+    def target_for(self, right: dict[str, str]) -> Any:
         return _one_or_all([*right])
 
     def check(self, target: str) -> None:
         if not re.fullmatch(r"\W*[A-Za-z]\W*", target):
             raise UsageError(
                 f"The target {target!r:.80} is not a letter, and the row has no choices that it "
-                "could name. Write A, B, C and so on, or put the choices in a column `choices`."
+                "could name. Write A, B, C and so on, or put up to 26 in a column `choices`."
             )
+
+    def _meant(self, answer: str, task: Task) -> str:
+        return answer
 
     def extract(self, answer: str, task: Task) -> str | None:
         return _choice_in(answer, task.choices)

@@ -11,6 +11,7 @@ from qitos.core.text import as_text
 from qitos_orchestrator.evaluation.columns import among
 
 _TELLING = "solution canonical_solution code rationale explanation equation patch best_answer"
+_TELLING += " answer answer_index answer_idx answer_key label"
 
 
 def holds(text: str, target: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from qitos.core.text import counted
 from qitos.core.usage import Usage
-from qitos_orchestrator.evaluation.folder import SUMMARY_VERSION, Manifest, Row
+from qitos_orchestrator.evaluation.folder import SUMMARY_VERSION, Manifest, Row, scorer_failed
 from qitos_orchestrator.evaluation.statistics import mean, pass_at, score_interval
 
 _USUAL_K = (1, 2, 3, 4, 5, 10, 20, 50, 100)
@@ -26,7 +26,7 @@ class Votes:
     """Of a `vote` arm: each task's score with each number of its samples."""
 
     def __init__(self, tasks: int) -> None:
-        self.n = self.sizes = 0
+        self.n = self.sizes = self.unscored = 0
         self._tasks = tasks
         self._totals, self._rows = array("d"), array("i", [0]) * tasks
 
@@ -38,10 +38,17 @@ class Votes:
             for at, score in enumerate(voting["scores"][: self.sizes], position * self.sizes):
                 self._totals[at] += score
         # A run that failed scores 0 at every size.
-        self._rows[position] += bool(voting) or outcome_of(row) in _FAILED
+        has_failed = outcome_of(row) in _FAILED and not scorer_failed(row)
+        self._rows[position] += 1
+        self.unscored += not (voting or has_failed)
+
+    @property
+    def give_a_curve(self) -> bool:
+        """One from only some of the rows would lean towards those that failed."""
+        return bool(self.n) and not self.unscored
 
     def has(self, position: int) -> bool:
-        return bool(self.n and self._rows[position])
+        return bool(self._rows[position])
 
     def score(self, position: int, size: int) -> float:
         return self._totals[position * self.sizes + size - 1] / self._rows[position]

@@ -5,9 +5,17 @@ from array import array
 from collections.abc import Sequence
 from typing import Any
 
+from qitos.engine.journal import fingerprint
 from qitos_orchestrator.evaluation.arms import is_vote
 from qitos_orchestrator.evaluation.comparison import Side, matched
+from qitos_orchestrator.evaluation.majority import MOST_VOTES
 from qitos_orchestrator.evaluation.statistics import difference_interval, mean, score_interval
+
+_CONCLUSIONS = {
+    "better": "so it beats voting at the same cost",
+    "worse": "so voting beats it at the same cost",
+    "unclear": "so the data cannot tell it from voting at the same cost",
+}
 
 
 def _model(side: Side) -> Any:
@@ -15,26 +23,30 @@ def _model(side: Side) -> Any:
 
 
 def against_voting(sides: Sequence[Side]) -> dict[str, Any] | None:
-    """Each model's curve comes from its largest `vote` arm. None if there is no such arm."""
-    largest: dict[Any, Side] = {}
+    """Votes that differ only in `n` have one curve, from the largest. None if there is no curve."""
+    largest: dict[str, Side] = {}
     for side in sorted(sides, key=lambda side: -side.tally.votes.n):
-        if side.tally.votes.n:
-            largest.setdefault(_model(side), side)
-    if not largest:
+        if side.tally.votes.give_a_curve:
+            largest.setdefault(fingerprint(side.settings | {"n": None}), side)
+    if not (votes := list(largest.values())):
         return None
     priced = all(side.tally.usage.cost for side in sides if side.tally.usage.calls)
-    unit = "cost" if priced else "tokens"
-    rivals = [
-        (side, largest.get(_model(side)) or next(iter(largest.values())))
+    contests = [
+        (side, vote)
         for side in sides
+        if not is_vote(side.settings)
         # A token of one model is not worth a token of another.
-        if not is_vote(side.settings) and (priced or _model(side) in largest)
+        for vote in [one for one in votes if _model(one) == _model(side)] or votes * priced
     ]
-    verdicts = {side.name: _against(side, vote, priced, len(rivals)) for side, vote in rivals}
+    verdicts: dict[str, dict[str, Any]] = {}
+    for side, vote in contests:  # To beat voting, an arm must beat the best of them.
+        if found := _against(side, vote, priced, len(contests)):
+            both = verdicts.get(side.name, found), found
+            verdicts[side.name] = min(both, key=lambda one: one["difference"])
     return {
-        "unit": unit,
-        "curves": {side.name: _curve(side, priced) for side in largest.values()},
-        "methods": {name: one for name, one in verdicts.items() if one},
+        "unit": "cost" if priced else "tokens",
+        "curves": {side.name: _curve(side, priced) for side in votes},
+        "methods": verdicts,
     }
 
 
@@ -91,22 +103,19 @@ def _against(side: Side, vote: Side, priced: bool, comparisons: int) -> dict[str
 
 
 def voting_verdict(name: str, found: dict[str, Any]) -> str:
-    worth, size, (low, high) = (
-        found["costs_as_many_votes"],
-        found["compared_with_votes"],
-        found["ci"],
+    worth, size = found["costs_as_many_votes"], found["compared_with_votes"]
+    conclusion = _CONCLUSIONS.get(found["verdict"]) or (
+        "but no vote is as cheap"
+        if worth < size
+        else f"but the curve ends at {MOST_VOTES} votes"
+        if worth > MOST_VOTES
+        else f"and to compare at the same cost, add a vote with n={math.ceil(worth)}"
     )
-    conclusions = {
-        "better": "so it beats voting at the same cost",
-        "worse": "so voting beats it at the same cost",
-        "unclear": "so the data cannot tell it from voting at the same cost",
-        "out_of_range": f"and to compare at the same cost, add a vote with n={math.ceil(worth)}"
-        if worth > size
-        else "but no vote is as cheap",
-    }
-    allowing = f", allowing for {found['comparisons']} comparisons" * (found["comparisons"] > 1)
+    interval = "95% interval {:+.3f} to {:+.3f}".format(*found["ci"])
+    if found["comparisons"] > 1:
+        interval += f", allowing for {found['comparisons']} comparisons"
     return (
-        f"{name} costs as much as {worth:.1f} votes. It scores {found['difference']:+.3f} against "
-        f"a vote of {size:.1f} (95% interval {low:+.3f} to {high:+.3f}{allowing}) over "
-        f"{found['tasks']:,} paired tasks, {conclusions[found['verdict']]}."
+        f"{name} costs as much as {worth:.1f} samples of {found['vote']}. It scores "
+        f"{found['difference']:+.3f} against a vote of {size:.1f} ({interval}) over "
+        f"{found['tasks']:,} paired tasks, {conclusion}."
     )

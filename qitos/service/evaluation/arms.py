@@ -144,6 +144,8 @@ def _swept(
     """The name and the `--set`s of each arm that the sweeps make of one entry."""
     assigned = _assignments(entry, entries, request.assigned)
     sweeps = _assignments(entry, entries, request.sweeps)
+    for key in request.sweeps.keys() & {*assigned, *entry.file}:  # Its own beats one for all.
+        sweeps.pop(key, None)
     arms = []
     for values in product(*sweeps.values()):
         chosen = dict(zip(sweeps, values, strict=True))

@@ -34,7 +34,7 @@ def _sides(folder: Folder, manifest: Manifest, prefix: str, stack: ExitStack) ->
 
 
 def _namesakes(folders: dict[Path, dict[str, Side]]) -> list[dict[str, Any]]:
-    """A gate that compared nothing, or only a part, must not pass."""
+    """A gate that compared nothing, or hardly anything, must not pass."""
     if len(folders) != 2:
         raise UsageError("--fail-if-worse takes two folders: BEFORE and AFTER.")
     (first, before), (second, after) = folders.items()
@@ -46,10 +46,13 @@ def _namesakes(folders: dict[Path, dict[str, Side]]) -> list[dict[str, Any]]:
     for name, pair in zip(names, pairs, strict=True):
         if after[name].tally.n < after[name].tally.expected:
             raise UsageError(f"{pair['b']} is unfinished. Run its `qitos eval` command again.")
-        if not pair["tasks"]:
+        if pair["tasks"] <= pair["changed_tasks"]:
             raise UsageError(
-                f"{pair['a']} and {pair['b']} have no task in common. Use one data set."
+                f"{pair['a']} and {pair['b']} have {counted(pair['tasks'], 'task')} in common, and "
+                f"{pair['changed_tasks']} that changed. Evaluate both on one data set."
             )
+        if pair["tasks"] < (total := len(before[name].tasks)):
+            log.warning("warning: %s is checked on %d of %d tasks.", name, pair["tasks"], total)
     return pairs
 
 
@@ -96,6 +99,8 @@ def compare(
         warnings.append(
             "These evaluations were scored differently. --rescore can bring them in line."
         )
+    if any(other.template != first.template for other in others):
+        warnings.append("These evaluations posed their tasks by different templates.")
     if changed := max(pair["changed_tasks"] for pair in pairs):
         tasks = counted(changed, "task")
         warnings.append(f"This left out {tasks} whose text or target differs between the folders.")

@@ -17,6 +17,7 @@ from qitos.core.cores import usable_cores
 from qitos.core.errors import EndpointUnavailable, ModelError, QitosError, UsageError
 from qitos.core.release import VERSION
 from qitos.core.resources import HostError, fit_slots, is_full, raise_shortage
+from qitos.core.text import counted
 from qitos.engine.journal import jsonable
 from qitos.hosting.driving import Brief
 from qitos.models import OpenAICompatibleModel
@@ -287,9 +288,14 @@ class Evaluator(ExitStack):
         write_spreadsheet(folder, tasks, score_names(self.summary["methods"]))
         for caveat in self.summary["caveats"][len(manifest.caveats) :]:
             log.warning("warning: %s", caveat)
-        if any(is_vote(one.settings) and one.tally.n and not one.tally.votes.n for one in sides):
-            flags = "--rescore" if evaluation.design.scores_votes else "--rescore --score-votes"
-            log.info("Voting's curve needs a score for each vote. For those, add %s.", flags)
+        for side in sides:
+            if is_vote(side.settings) and (rows := side.tally.votes.unscored):
+                flags = "--rescore" if evaluation.design.scores_votes else "--rescore --score-votes"
+                log.warning(
+                    f"{side.name} gives no curve: the single votes of {counted(rows, 'row')} have "
+                    f"no scores. {flags} adds them, if QITOS_HOME has the runs and no budget cut "
+                    "them short."
+                )
         self.pairs, self.errors = compare_all(sides, MOST_LISTED), common_errors(folder.rows())
         content = {"pairs": self.pairs, "settings": manifest.methods, "errors": self.errors}
         write_report(folder.path / REPORT, self.summary, **content)
