@@ -53,6 +53,11 @@ def test_choices_are_lettered(fields):
     assert first({"question": "Which?"} | fields) == (LETTERED, "B")
 
 
+def test_nested_choices_that_cannot_be_read_are_not_dropped():
+    with pytest.raises(UsageError, match="needs a `text`"):
+        first({"question": {"stem": "Which?", "choices": [{"label": "A"}]}, "answer": "A"})
+
+
 def indexed(*targets, choices=METALS):
     return [{"question": "Which?", "choices": choices, "answer": one} for one in targets]
 
@@ -61,7 +66,7 @@ def indexed(*targets, choices=METALS):
     ("rows", "options", "letter"),
     [
         (indexed(1, 2, 0), {}, "B"),
-        (indexed("1", "2", "3"), {}, "A"),
+        (indexed("1.0", "2E+00", "3"), {}, "A"),
         (indexed(2, 0, choices=["8", "2", "24"]), {}, "C"),
         (indexed(2, 24, choices=["8", "2", "24"]), {}, "B"),
         (indexed(1, 2), {"targets_are": "from-1"}, "A"),

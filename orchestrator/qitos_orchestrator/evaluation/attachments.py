@@ -15,6 +15,7 @@ from typing import Any
 from qitos.core.errors import UsageError
 from qitos.core.options import FileLimits
 from qitos.engine.inputs import Files, gather
+from qitos.engine.journal import jsonable
 from qitos.engine.pictures import is_picture
 from qitos_orchestrator.evaluation.columns import is_blank, spelled, structured
 
@@ -113,6 +114,13 @@ class RowFiles:
             texts.save(folder := self._scratch() / texts.digest)
             return [f"{folder}/.", *paths]
         return [*(files or ()), *paths] if paths else files
+
+
+def without_content(cell: Any, paths: list[str]) -> Any:
+    """An attachment's cell for the task's `sample`, which pictures themselves would swell."""
+    items = cell if isinstance(cell, list) else [cell]
+    is_small = all(isinstance(one, str) and len(one) < 4096 for one in items)
+    return jsonable(cell) if is_small or not paths else "; ".join(map(os.path.basename, paths))
 
 
 def require_apart(files: Files | None, tests: Files | None) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import repeat
@@ -56,7 +57,8 @@ class Choices:
             names = [one.strip() for one in (self.written if text in self.written else self.texts)]
         else:
             names = [str(number + (reading == "from-1")) for number in range(len(self.texts))]
-            text = text.removesuffix(".0")
+            with suppress(ValueError):
+                text = f"{float(text):.15g}"
         return names.index(text) if text in names else None
 
 
@@ -127,7 +129,7 @@ def listed(value: Any, column: str) -> Choices | None:
             texts = items
         case _:
             return None
-    texts = written = list(map(as_text, texts))
+    texts = written = ["" if one is None else as_text(one) for one in texts]
     lettered = [re.match(rf"(?i)\(?{a} ?[).:]\s*", b) for a, b in zip(LETTERS, texts, strict=False)]
     if all(lettered) and len(lettered) == len(texts):
         texts = [found.string[found.end() :] for found in lettered if found]

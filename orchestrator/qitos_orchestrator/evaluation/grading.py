@@ -71,7 +71,7 @@ class Grader:
         earlier = row.get("voting") or {}
         row = {key: one for key, one in row.items() if key not in ("old_rules", "voting")}
         row |= {"target": sample.task.target, "scoring": sample.scoring}
-        marks, of_votes = [_Marked(Grade(0.0))] * len(self.scorers), []
+        marks, of_votes = [_Marked(Grade(0.0))] * len(self.scorers), list[_Marked]()
         if not (row["error"] or row["stop_reason"] in ("truncated", "cancelled")):
             given = row["answer"], row["files"]
             marks = [self._mark(sample, n, *given) for n in range(len(self.scorers))]

@@ -49,6 +49,8 @@ def pose(row: Mapping[str, Any], layout: Layout, wants_choices: bool, strict: bo
         words = _conversation(messages, question.pictures)
     elif isinstance(nested, dict) and isinstance(nested.get("stem"), str):
         words, question.choices = nested["stem"], listed(nested.get("choices"), column)
+        if strict and nested.get("choices") and not question.choices:
+            raise UsageError(f"Each of the choices in {column} needs a `text`.")
     elif not isinstance(given, list | dict):
         words = "" if given is None else str(given)
     elif strict:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from string import ascii_uppercase
 from typing import Any
 
 from qitos.config.file import validated
@@ -12,20 +11,20 @@ from qitos.core.options import RunOptions
 from qitos.core.text import counted
 from qitos.engine.inputs import check_task
 from qitos.engine.journal import jsonable
-from qitos_orchestrator.evaluation.attachments import RowFiles, require_apart
-from qitos_orchestrator.evaluation.choices import Choices, Evidence, Reading
+from qitos_orchestrator.evaluation.attachments import RowFiles, require_apart, without_content
+from qitos_orchestrator.evaluation.choices import Evidence, Reading
 from qitos_orchestrator.evaluation.code_scorer import Code, Command, function_hint, visible_tests
 from qitos_orchestrator.evaluation.columns import (
     INPUTS,
     Columns,
     Layout,
     Wanted,
-    among,
     cell,
     spelled,
 )
+from qitos_orchestrator.evaluation.older_questions import as_first_asked
 from qitos_orchestrator.evaluation.question import Question, chat_in, pose, text_of_message
-from qitos_orchestrator.evaluation.scorers import Choice, Scorer, text_of
+from qitos_orchestrator.evaluation.scorers import Choice, Scorer
 from qitos_orchestrator.evaluation.survey import Survey, holds
 from qitos_orchestrator.evaluation.targets import chosen, several
 from qitos_orchestrator.evaluation.tasks import Task
@@ -97,11 +96,8 @@ class RowReader:
         with suppress(UsageError):  # It is refused in its turn.
             row, layout, _ = self._laid_out(row, self._columns)
             choices = self._question(row, layout, strict=False).choices
-            if (
-                choices
-                and choices.has_letters
-                and (column := next(filter(None, layout.targets), None))
-            ):
+            column = next(filter(None, layout.targets), None)
+            if choices and choices.has_letters and column:
                 evidence.add(choices, row[column])
                 return not evidence.is_enough
         return False
@@ -164,7 +160,7 @@ class RowReader:
             if found := self._files.attached(column, row[column]):
                 paths += found
                 survey.seen.add(column)
-            row[column] = _kept(row[column], found)
+            row[column] = without_content(row[column], found)
         files = self._files.joined(self._files.listed(cell(row, layout.files, "files")), paths)
         tests = self._files.listed(cell(row, layout.test_files, "test_files"))
         require_apart(files, tests)
@@ -214,9 +210,8 @@ class RowReader:
         if count := self._posing.visible_tests:
             extras["visible_tests"], words, check = visible_tests(tested, count)
             task = replace(task, commands={"verify": check} | task.commands)
-            survey.remarks[
-                f"It sees {counted(count, 'test')} of each row, and is checked by that."
-            ] = None
+            said = f"It sees {counted(count, 'test')} of each row, and is checked by that."
+            survey.remarks[said] = None
         elif words := function_hint(tested):
             survey.remarks[_NAMES_ONLY] = None
         return replace(task, input=f"{task.input}\n\n{words}") if words else task
@@ -244,31 +239,10 @@ class RowReader:
     def _as_first_asked(self, given: Any, number: int, columns: Columns) -> Task:
         row, layout, _ = self._laid_out(given, columns)
         row = jsonable(row)
-        text = str(cell(row, layout.input, "input", needed=True))
         files = self._files.listed(cell(row, layout.files, "files"))
+        task = Task(self._id(row, layout, number), "", None, row, files, self._files.digest(files))
         _note_columns(self.survey, row, layout)
-        self.survey.seen.add(layout.input or "")
-        letters: dict[str, str] = {}
-        for column in among(row, "choices options")[: self._wants_choices]:
-            if isinstance(row[column], list):
-                letters = dict(zip(ascii_uppercase, map(text_of, row[column]), strict=False))
-            shown = (
-                Choices([*letters.values()], [column]) if letters else text_of(row[column] or "")
-            )
-            text += f"\n\n{shown}" if shown else ""
-            self.survey.seen.add(column)
-        task = Task(
-            self._id(row, layout, number), text, None, row, files, self._files.digest(files)
-        )
-        targets = []
-        for scorer, column_of_target in zip(self._scorers, layout.targets, strict=True):
-            target = cell(row, column_of_target, "target", scorer.needs_target)
-            if isinstance(scorer, Choice) and isinstance(target, str) and target not in letters:
-                target = {one: letter for letter, one in letters.items()}.get(target, target)
-            targets.append(scorer.prepared(replace(task, target=target)).target)
-        return replace(
-            task, target=targets[0], more_targets=targets[1:], choices=[*letters.values()]
-        )
+        return as_first_asked(task, layout, self._scorers, self.survey)
 
     def _id(self, row: dict[str, Any], layout: Layout, number: int) -> str | int:
         if self._numbers_itself is None:
@@ -283,14 +257,6 @@ class RowReader:
         if isinstance(given, list | dict):
             raise UsageError("The id must be a text or a number.")
         return given if type(given) is int else str(number if given is None else given).strip()
-
-
-def _kept(cell: Any, paths: list[str]) -> Any:
-    """For the task's `sample`, which a picture's content would swell."""
-    names = [path.rpartition("/")[2] for path in paths]
-    is_content = paths and (not isinstance(cell, str | list) or len(str(cell)) > 4096)
-    holds_objects = paths and isinstance(cell, list) and not all(isinstance(n, str) for n in cell)
-    return "; ".join(names) if is_content or holds_objects else jsonable(cell)
 
 
 def _note_columns(survey: Survey, row: dict[str, Any], layout: Layout) -> None:
