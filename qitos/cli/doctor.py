@@ -191,7 +191,11 @@ def _history(config: Settings) -> Findings:
 
 
 def _extras(config: Settings) -> Findings:
-    for extra, module in (("documents", "markitdown"), ("web", "trafilatura")):
+    for extra, module in {
+        "documents": "markitdown",
+        "web": "trafilatura",
+        "eval": "pyarrow",
+    }.items():
         if find_spec(module):
             yield "ok", extra
         else:

@@ -90,3 +90,13 @@ def test_each_row_has_its_own_set_up_and_a_broken_one_fails_alone(
     one = qitos.evaluate(rows, "direct", "command", tmp_path / "out", **model)["methods"]["direct"]
     assert [one[name] for name in ("passed", "wrong", "errors")] == [1, 1, 1]
     assert one["usage"]["calls"] == 2
+
+
+def test_a_program_that_loops_fails_its_visible_test_in_time(lab, monkeypatch):
+    monkeypatch.setattr("qitos_orchestrator.evaluation.code_scorer._CHECK_SECONDS", 2)
+    replies = ["while True: pass", "def twice(n): return 2 * n"]
+    lab.reply = lambda request: replies.pop(0)
+    row = {"prompt": "Double it.", "test_list": ["assert twice(2) == 4", "assert twice(3) == 6"]}
+    assert lab([row], "best-of-n", "code", visible_tests=1, settings={"n": 2})["best-of-n"][
+        "passed"
+    ]

@@ -9,13 +9,15 @@ from typing import Any
 
 from qitos.core.errors import QitosError, UsageError
 
+NEEDS_THE_EXTRA = 'needs the `eval` extra. In the qitos checkout, run: pip install ".[eval]"'
+
 
 @contextmanager
 def _reading(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
     except ImportError:
-        raise UsageError(f"Reading {path} needs: pip install 'qitos[eval]'") from None
+        raise UsageError(f"Reading {path} {NEEDS_THE_EXTRA}") from None
     except QitosError:
         raise
     except Exception as error:  # A damaged file makes these libraries raise almost anything.

@@ -22,6 +22,7 @@ from qitos_orchestrator.evaluation.columns import among, structured
 from qitos_orchestrator.evaluation.scorers import Grade, Scorer, text_of
 from qitos_orchestrator.evaluation.tasks import Task
 
+_CHECK_SECONDS = 30
 _QUESTIONS = Prompts(__file__, "questions.yaml")
 _HARNESS = Path(__file__).with_name("code_harness.py").read_text(encoding="utf-8")
 
@@ -101,7 +102,8 @@ def visible_tests(task: Task, count: int) -> tuple[str, str, str]:
         )
     lines = [ast.get_source_segment(task.target, one) for one in body[: asserted[count - 1] + 1]]
     tests = "\n".join(filter(None, [_preamble(task), *lines]))
-    program = f"from answer import *\n{tests}"
+    # A check has ten minutes by default, and a wrong program may loop for all of them.
+    program = f"import signal; signal.alarm({_CHECK_SECONDS})\nfrom answer import *\n{tests}"
     return (
         tests,
         _QUESTIONS.render("visible_tests", tests=tests),

@@ -15,6 +15,7 @@ from qitos.core.errors import QitosError, UsageError
 from qitos.kit.answers import final_number, stated_answer, without_aside
 from qitos.kit.numerals import plain
 from qitos.kit.statements import cleaned
+from qitos_orchestrator.evaluation.binary_tables import NEEDS_THE_EXTRA
 from qitos_orchestrator.evaluation.scorers import Matching, without_working
 from qitos_orchestrator.evaluation.tasks import Task
 
@@ -62,7 +63,7 @@ class Math(Matching):
         try:
             self.version = f"1, math-verify {version('math-verify')}"
         except PackageNotFoundError:
-            raise UsageError("The math scorer needs: pip install 'qitos[eval]'") from None
+            raise UsageError(f"The math scorer {NEEDS_THE_EXTRA}") from None
         self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
 
@@ -119,7 +120,7 @@ class Math(Matching):
             start_new_session=True,
         )
         if not (process.stdout and process.stdout.readline()):
-            raise QitosError("Math-Verify does not start. Run: pip install -U 'qitos[eval]'")
+            raise QitosError(f"Math-Verify does not start. The math scorer {NEEDS_THE_EXTRA}")
         return process
 
     def close(self) -> None:
