@@ -37,7 +37,7 @@ def compare(
     if as_json:
         print(json.dumps(summary))
     else:
-        print(results_text(summary))
+        print(results_text(summary).rstrip())
         for pair in summary["pairs"]:
             _print_pair(pair)
     if worse := summary.get("worse"):
