@@ -57,7 +57,7 @@ def without_aside(claim: str) -> str:
 def final_number(text: str) -> str | None:
     """The number that a reply states, or its last. A stated `4\\pi` or `3 or 4` comes whole."""
     for statement in statements(text):
-        if found := _quantity(statement):
+        if not statement.guessed and (found := _quantity(statement)):
             return found
     text = plain(cleaned(text))
     if not (last := numerals(text)[-1:]):
@@ -71,8 +71,6 @@ def _quantity(statement: Statement) -> str | None:
     worked_out = "=" in claim and not re.search(r"=.*(?:, | and ).*=", claim)
     result = claim.rpartition("=")[2].strip() if worked_out else claim
     found, is_enclosed = numerals(result), statement.after is None
-    if statement.guessed:
-        return None
     if FORMULA.search(result) and (is_enclosed or not re.search(r"\b[a-z]{3,} [a-z]{2}", result)):
         return result
     if "=" in result:  # Several unknowns.
@@ -130,19 +128,18 @@ def ballot(text: str) -> str:
         blocks = re.findall(r"^```\w*\n(.*?)^```", text, re.S | re.M) or [text]
         if all(one.guessed for one in statements(text.rpartition("```")[2])):
             return "\n".join(line.rstrip() for line in blocks[-1].splitlines() if line.strip())
-    statement = next(statements(text), None)
-    stated, whole = statement and plain(statement.claim), plain(cleaned(text))
-    if letter := chosen_letter(whole if stated is None else f"<answer>{stated}</answer>"):
+    stated = (marked := stated_answer(text)) and plain(marked)
+    said = stated or plain(cleaned(text))
+    if letter := chosen_letter(said if stated is None else f"<answer>{stated}</answer>"):
         return letter
-    claim = stated or SENTENCE_END.split(whole.rstrip("。।"))[-1]
-    claim = without_aside(claim) if stated else claim
+    claim = without_aside(stated) if stated else SENTENCE_END.split(said.rstrip("。।"))[-1]
     result = claim.rpartition("=")[2] if claim.count("=") == 1 or stated is None else claim
     numbers = numerals(result)
     # Prose leads up to its last number, whereas every number of a list or a date counts.
     is_prose = stated is None and len(re.findall(r"[^\W\d]{2,}", result)) > 2
     if numbers and (len(numbers) == 1 or is_prose) and not _MORE_THAN_A_UNIT.search(result):
         return str(value(numbers[-1]))
-    words = (stated or whole).casefold().strip(" .!\"'“”_。").split()
+    words = said.casefold().strip(" .!\"'“”_。").split()
     if stated and not re.search(r"(?<![\\a-z])[^\W\d]{2}", stated, re.I):
         return "".join(words)  # Spaces mean nothing in a formula.
     return " ".join(words[1:] if words[1:] and words[0] in ("a", "an", "the") else words)

@@ -13,6 +13,7 @@ from qitos.core.errors import UsageError
 from qitos.core.text import as_text
 from qitos.engine.journal import fingerprint
 from qitos_orchestrator.evaluation.columns import among, is_blank, spelled, structured
+from qitos_orchestrator.evaluation.scorers import text_of
 
 Reading = Literal["letters", "texts", "from-0", "from-1"]
 """How a target names its choice."""
@@ -129,7 +130,7 @@ def listed(value: Any, column: str) -> Choices | None:
             texts = items
         case _:
             return None
-    texts = written = ["" if one is None else as_text(one) for one in texts]
+    texts = written = list(map(text_of, texts))
     lettered = [re.match(rf"(?i)\(?{a} ?[).:]\s*", b) for a, b in zip(LETTERS, texts, strict=False)]
     if all(lettered) and len(lettered) == len(texts):
         texts = [found.string[found.end() :] for found in lettered if found]

@@ -164,11 +164,13 @@ class Columns:
         )
         own = [role for role in COMMANDS if self._runs_commands or role in self._named]
         commands = {role: found for role in own if (found := usual(role, role))}
-        single = [text, usual("id", "id task_id"), usual("files", "files")]
+        name, files = usual("id", "id task_id"), usual("files", "files")
         targets = list(map(target, self._scorers))
         test_files = usual("test_files", "test_files") if self._runs_commands else None
-        used = {*single, *targets, test_files, *commands.values()}
+        used = {text, name, files, *targets, test_files, *commands.values()}
         others = [one for one in columns if one not in used and spelled(one) not in self._taken]
         attachments = [one for one in others if _ATTACHMENT.fullmatch(spelled(one))]
-        rest = among(others, _CONTEXTS), attachments, others
-        return Layout(single[0], single[1], single[2], targets, test_files, commands, *rest)
+        contexts = among(others, _CONTEXTS)
+        return Layout(
+            text, name, files, targets, test_files, commands, contexts, attachments, others
+        )

@@ -43,10 +43,9 @@ class DataSet:
             else:
                 rows = numbered(source, self.name)
             if reader.needs_evidence:  # Past any limit, which must not change what a row means.
-                evidence = reader.evidence()
-                rows = _looked_through(rows, lambda row: reader.weigh(row, evidence))
+                rows = _looked_through(rows, reader.weigh)
                 with _at(self.name):
-                    reader.settle(evidence)
+                    reader.settle()
             for place, row in islice(rows, self.limit):
                 with _at(place):
                     task = reader.task(row, len(tasks) + 1)

@@ -63,6 +63,7 @@ class RowReader:
         self._numbers_itself: bool | None = None
         kinds = list(map(type, scorers))
         self._wants_choices = Choice in kinds
+        self._evidence = Evidence(self._wants_choices)
         self._code = kinds.index(Code) if Code in kinds else None
         if posing.visible_tests and self._code is None:
             raise UsageError("--visible-tests needs --scorer code.")
@@ -88,22 +89,19 @@ class RowReader:
         undecided = not (self._posing.targets_are or self._partial)
         return undecided and any(not one.takes_raw_target for one in self._scorers)
 
-    def evidence(self) -> Evidence:
-        return Evidence(self._wants_choices)
-
-    def weigh(self, row: Any, evidence: Evidence) -> bool:
+    def weigh(self, row: Any) -> bool:
         """Whether further rows could tell more."""
         with suppress(UsageError):  # It is refused in its turn.
             row, layout, _ = self._laid_out(row, self._columns)
             choices = self._question(row, layout, strict=False).choices
             column = next(filter(None, layout.targets), None)
             if choices and choices.has_letters and column:
-                evidence.add(choices, row[column])
-                return not evidence.is_enough
+                self._evidence.add(choices, row[column])
+                return not self._evidence.is_enough
         return False
 
-    def settle(self, evidence: Evidence) -> None:
-        self._reading, remark = evidence.verdict()
+    def settle(self) -> None:
+        self._reading, remark = self._evidence.verdict()
         self.survey.remarks |= dict.fromkeys(filter(None, [remark]))
 
     def finish(self) -> None:

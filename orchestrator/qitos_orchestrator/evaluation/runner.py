@@ -48,10 +48,6 @@ class Design:
     share_calls: bool = False
     score_votes: bool = False
 
-    @property
-    def scores_votes(self) -> bool:
-        return self.score_votes or not self.scorers[0].may_cost
-
 
 def _changes(before: dict[str, Any], now: dict[str, Any]) -> str:
     return "; ".join(
@@ -109,20 +105,18 @@ class Evaluation:
                 self._check_settings(name)
         self._count(checking=True)
 
-    def _run_id(self, arm: str, task: Task, repeat: int) -> str:
-        name = fingerprint([self._arm_prints[arm], str(task.id), task.fingerprint, repeat])
-        return f"eval-{self.manifest.id}-{name}"
-
     def _sample(self, arm: str, position: int, repeat: int) -> Sample:
         design, task = self.design, self.design.tasks[position]
+        asked = [str(task.id), task.fingerprint, repeat]
+
+        def run_id(of_arm: str) -> str:
+            return f"eval-{self.manifest.id}-{fingerprint([self._arm_prints[of_arm], *asked])}"
+
         scorings = [_scoring(one, task.for_scorer(n)) for n, one in enumerate(self._scorer_prints)]
-        votes = design.scores_votes and is_vote(self.manifest.methods[arm])
-        siblings = None
-        if design.share_calls:
-            siblings = [self._run_id(one, task, repeat) for one in self._arm_prints if one != arm]
-        return Sample(
-            arm, position, task, repeat, self._run_id(arm, task, repeat), scorings, votes, siblings
-        )
+        votes = design.score_votes and is_vote(self.manifest.methods[arm])
+        others = (one for one in self._arm_prints if one != arm)
+        siblings = list(map(run_id, others)) if design.share_calls else None
+        return Sample(arm, position, task, repeat, run_id(arm), scorings, votes, siblings)
 
     def _refuse(self, problem: str, remedy: str) -> NoReturn:
         raise UsageError(

@@ -25,21 +25,20 @@ def outcome_of(row: Row) -> str:
 class Votes:
     """Of a `vote` arm: each task's score with each number of its samples."""
 
-    def __init__(self, tasks: int) -> None:
+    def __init__(self, tries: Sequence[int]) -> None:
+        """`tries` is the tally's count of each task's rows."""
         self.n = self.sizes = self.unscored = 0
-        self._tasks = tasks
-        self._totals, self._rows = array("d"), array("i", [0]) * tasks
+        self._totals, self._tries = array("d"), tries
 
     def add(self, position: int, row: Row) -> None:
         if voting := row.get("voting"):
             if not self.n:
                 self.n, self.sizes = voting["n"], len(voting["scores"])
-                self._totals = array("d", [0]) * (self._tasks * self.sizes)
+                self._totals = array("d", [0]) * (len(self._tries) * self.sizes)
             for at, score in enumerate(voting["scores"][: self.sizes], position * self.sizes):
                 self._totals[at] += score
         # A run that failed scores 0 at every size.
         has_failed = outcome_of(row) in _FAILED and not scorer_failed(row)
-        self._rows[position] += 1
         self.unscored += not (voting or has_failed)
 
     @property
@@ -47,11 +46,8 @@ class Votes:
         """One from only some of the rows would lean towards those that failed."""
         return bool(self.n) and not self.unscored
 
-    def has(self, position: int) -> bool:
-        return bool(self._rows[position])
-
     def score(self, position: int, size: int) -> float:
-        return self._totals[position * self.sizes + size - 1] / self._rows[position]
+        return self._totals[position * self.sizes + size - 1] / self._tries[position]
 
 
 class Tally:
@@ -63,7 +59,6 @@ class Tally:
         self.usage = Usage()
         self.scoring_usage = Usage()
         self.shared_usage = Usage()
-        self.votes = Votes(tasks)
         self._repeats = repeats
         self._named: dict[str, tuple[array[float], array[int]]] = {}
         """For each name under `scores`: each task's total, and its rows that did not fail."""
@@ -72,6 +67,7 @@ class Tally:
         self._seconds = array("f")
         self._tries, self._passes = array("i", [0]) * tasks, array("i", [0]) * tasks
         self._scores, self._tokens, self._costs = (array("d", [0]) * tasks for _ in range(3))
+        self.votes = Votes(self._tries)
 
     def has(self, position: int, repeat: int) -> bool:
         return bool(self._done[position * self._repeats + repeat])

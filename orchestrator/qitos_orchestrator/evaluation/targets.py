@@ -15,7 +15,8 @@ def chosen(scorer: Scorer, target: Any, choices: Choices | None, reading: Readin
     if choices is None or target is None:
         return None
     counts = reading.startswith("from")
-    if named := choices.named_by(target, reading, "letters", "letters" if counts else "texts"):
+    fallbacks: list[Reading] = ["letters"] if counts else ["letters", "texts"]
+    if named := choices.named_by(target, reading, *fallbacks):
         return scorer.target_for({ascii_uppercase[n]: choices.texts[n] for n in named})
     if counts or isinstance(scorer, Choice):
         raise UsageError(

@@ -52,12 +52,11 @@ def against_voting(sides: Sequence[Side]) -> dict[str, Any] | None:
 
 def _curve(vote: Side, priced: bool) -> list[dict[str, Any]]:
     tally = vote.tally
-    positions = [one for one in range(len(vote.tasks)) if tally.votes.has(one)]
-    spent = [found for one in positions if (found := tally.of_task(one))]
-    each = mean([one[2 if priced else 1] for one in spent]) / tally.votes.n
+    answered = {one: found for one in range(len(vote.tasks)) if (found := tally.of_task(one))}
+    each = mean([one[2 if priced else 1] for one in answered.values()]) / tally.votes.n
     points = []
     for count in range(1, tally.votes.sizes + 1):
-        scores = array("d", (tally.votes.score(one, count) for one in positions))
+        scores = array("d", (tally.votes.score(one, count) for one in answered))
         ci = list(score_interval(scores))
         points.append({"n": count, "spent": count * each, "score": mean(scores), "ci": ci})
     return points
@@ -69,7 +68,6 @@ def _against(side: Side, vote: Side, priced: bool, comparisons: int) -> dict[str
         (ours, theirs[column], other)
         for position, other in matched(side, vote)
         if other is not None
-        and votes.has(other)
         and (ours := side.tally.of_task(position))
         and (theirs := vote.tally.of_task(other))
     ]

@@ -17,7 +17,7 @@ from qitos_orchestrator.evaluation.voting import against_voting
 log = logging.getLogger("qitos")
 
 
-def _sides(folder: Folder, manifest: Manifest, prefix: str, stack: ExitStack) -> list[Side]:
+def _sides(folder: Folder, manifest: Manifest, prefix: str, stack: ExitStack) -> dict[str, Side]:
     tasks = stack.enter_context(closing(folder.tasks()))
     tallies = {name: Tally(len(tasks), manifest.repeats) for name in manifest.methods}
     for row in folder.rows():
@@ -28,9 +28,10 @@ def _sides(folder: Folder, manifest: Manifest, prefix: str, stack: ExitStack) ->
                 f"{folder.path} has a stray or repeated row, {row['run_id']}. Delete it."
             )
         tally.add(position, row)
-    return [
-        Side(prefix + name, tallies[name], tasks, one) for name, one in manifest.methods.items()
-    ]
+    return {
+        name: Side(prefix + name, tallies[name], tasks, one)
+        for name, one in manifest.methods.items()
+    }
 
 
 def _namesakes(folders: dict[Path, dict[str, Side]]) -> list[dict[str, Any]]:
@@ -80,9 +81,8 @@ def compare(
         arms, warnings = dict[Path, dict[str, Side]](), list[str]()
         for path, manifest in manifests.items():
             prefix = f"{path}/" if len(manifests) > 1 else ""
-            own = _sides(Folder(path), manifest, prefix, stack)
-            arms[path] = dict(zip(manifest.methods, own, strict=True))
-            said = caveats(manifest, (side.tally for side in own))
+            arms[path] = _sides(Folder(path), manifest, prefix, stack)
+            said = caveats(manifest, (side.tally for side in arms[path].values()))
             warnings += [f"In {path}: {one}" if prefix else one for one in said]
         sides = [side for named in arms.values() for side in named.values()]
         if len(sides) < 2 and not fail_if_worse:

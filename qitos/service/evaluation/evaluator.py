@@ -79,7 +79,7 @@ class Evaluator(ExitStack):
                 rescore=request.rescore,
                 retry_errors=request.retry_errors,
                 share_calls=options.share_calls,
-                score_votes=options.score_votes,
+                score_votes=options.score_votes or not scorers[0].may_cost,
             )
             self.evaluation = Evaluation(folder, design, lineup.local)
             self.push(stack.pop_all())
@@ -290,7 +290,7 @@ class Evaluator(ExitStack):
             log.warning("warning: %s", caveat)
         for side in sides:
             if is_vote(side.settings) and (rows := side.tally.votes.unscored):
-                flags = "--rescore" if evaluation.design.scores_votes else "--rescore --score-votes"
+                flags = "--rescore" if evaluation.design.score_votes else "--rescore --score-votes"
                 log.warning(
                     f"{side.name} gives no curve: the single votes of {counted(rows, 'row')} have "
                     f"no scores. {flags} adds them, if QITOS_HOME has the runs and no budget cut "
