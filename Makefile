@@ -57,7 +57,7 @@ test-browser: setup
 	$(BIN)/pytest -m browser
 
 test-model: setup
-	@$(BIN)/python scripts/with_model.py --if-needed --for-tests pytest -m model
+	@$(BIN)/python scripts/with_model.py --if-needed --for-tests pytest -m model -o faulthandler_timeout=0
 
 test-deploy: setup
 	@$(BIN)/python scripts/try_deploy.py $$ARGS

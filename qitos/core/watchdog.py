@@ -5,6 +5,7 @@ connection. So it is first interrupted there. Python cannot kill a thread, so on
 not return is left behind, and its owner goes on without it.
 """
 
+import gc
 import math
 import os
 import signal
@@ -210,12 +211,23 @@ def _start_patrol() -> None:
             _patrol.start()
 
 
+def _innermost_frames() -> dict[int, FrameType]:
+    # In Python 3.11, a collection that starts inside this call can freeze the process (gh-106883).
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def _keep_watch() -> None:
     frames: dict[int, FrameType] = {}
 
     def current_frames() -> dict[int, FrameType]:
         if not frames:
-            frames.update(sys._current_frames())
+            frames.update(_innermost_frames())
         return frames
 
     while True:
