@@ -277,6 +277,26 @@ def test_memory_processes_and_output_are_limited(backend, folder):
     assert running_in(folder) == []
 
 
+def test_what_is_printed_during_the_kill_is_left_out(folder):
+    # The others speak once the first process is gone.
+    code = """
+import os, time
+alive, held = os.pipe()
+if os.fork():
+    time.sleep(30)
+os.close(held)
+for _ in range(200):
+    if not os.fork():
+        break
+else:
+    print("so far", flush=True)
+os.read(alive, 1)
+os.write(1, b"my parent died")
+"""
+    result = python(sandbox("none", max_processes=300), code, folder, timeout=2.5)
+    assert result.output == "so far\n[Killed: time limit of 2.5 s reached.]\n"
+
+
 def test_long_output_keeps_its_head_and_tail(folder):
     result = sh(sandbox("none", max_output=20), "seq 100000", folder)
     assert result.ok

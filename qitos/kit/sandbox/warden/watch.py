@@ -15,6 +15,7 @@ from .protocol import Limit, WardenRequest, WardenResponse
 
 POLL_SECONDS = 0.05
 CHUNK_BYTES = 1 << 16
+LARGEST_PIPE_BYTES = 1 << 20
 
 
 class Watch:
@@ -32,12 +33,13 @@ class Watch:
         output = _Output(request["kept_bytes"])
         family = _Family(launch(request, writer))
         try:
-            limit = self._follow(request, family, reader, output)
+            # The output ends at a limit: the last to be killed would report the others' deaths.
+            if limit := self._follow(request, family, reader, output):
+                output.add(_waiting_in(reader))
         finally:
             _clean_up(request, family)
-        with suppress(BlockingIOError):
-            while output.size <= request["output_bytes"]:
-                output.add(os.read(reader, CHUNK_BYTES))
+        if not limit:
+            output.add(_waiting_in(reader))
         os.close(reader)
         os.close(writer)  # Held until now, so that the pipe never reads as ended.
         if output.size > request["output_bytes"]:
@@ -81,6 +83,12 @@ class Watch:
                 if limit := family.excess(request):
                     return limit
                 next_poll = time.monotonic() + POLL_SECONDS
+
+
+def _waiting_in(pipe: int) -> bytes:
+    with suppress(BlockingIOError):
+        return os.read(pipe, LARGEST_PIPE_BYTES)
+    return b""
 
 
 def _clean_up(request: WardenRequest, family: "_Family") -> None:
