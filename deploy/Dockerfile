@@ -3,7 +3,7 @@ FROM python:3.11-slim AS build
 WORKDIR /opt/source
 COPY . .
 RUN python -m venv /opt/qitos
-RUN /opt/qitos/bin/pip install --no-cache-dir -c constraints.txt '.[documents,web,mcp]'
+RUN /opt/qitos/bin/pip install --no-cache-dir -c constraints.txt '.[documents,web,mcp,otel]'
 
 FROM python:3.11-slim
 # Without git, a coder's `git status` and `git diff` do not work.
@@ -15,6 +15,6 @@ ENV PATH=/opt/qitos/bin:$PATH QITOS_HOME=/var/lib/qitos XDG_CACHE_HOME=/var/cach
 # Put the modules that you name with --app here.
 WORKDIR /app
 USER 10001:10001
-EXPOSE 9464
+EXPOSE 8766 9464
 ENTRYPOINT ["qitos"]
 CMD ["--help"]

@@ -5,7 +5,7 @@ name: qitos
 
 x-qitos: &qitos
   image: ${QITOS_IMAGE:-qitos:local}
-  environment:
+  environment: &environment
     QITOS_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in deploy/.env}@redis:6379/0
     QITOS_STORE: ${QITOS_STORE:-}
     # These have no value here, so that one which is not set stays unset.
@@ -14,6 +14,8 @@ x-qitos: &qitos
     AWS_SESSION_TOKEN:
     AWS_REGION:
     AWS_ENDPOINT_URL:
+    OTEL_EXPORTER_OTLP_ENDPOINT:
+    OTEL_EXPORTER_OTLP_HEADERS:
     QITOS_MODEL: ${QITOS_MODEL:-}
     OPENAI_BASE_URL: ${OPENAI_BASE_URL:-}
     OPENAI_API_KEY: ${OPENAI_API_KEY:-}
@@ -68,6 +70,23 @@ services:
       - /var/lib/qitos
       - /var/cache/qitos
       - store:/var/lib/qitos-store
+
+  serve:
+    <<: *qitos
+    profiles: [serve]
+    command: [serve, --detach, --grace, "600", --host, 0.0.0.0, --port, "8766",
+      --server-name, serve, --server-name, serve.qitos]
+    environment:
+      <<: *environment
+      QITOS_SERVE_TOKEN: ${QITOS_SERVE_TOKEN:-}
+    healthcheck:
+      test: python -c "import urllib.request as web; web.build_opener(web.ProxyHandler({})).open('http://127.0.0.1:8766/healthz')"
+      interval: 10s
+      timeout: 5s
+      start_period: 30s
+    ports: ["127.0.0.1:8766:8766"]
+    tmpfs: [/tmp]
+    volumes: ["store:/var/lib/qitos-store"]
 
 volumes:
   redis:

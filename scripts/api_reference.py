@@ -24,7 +24,7 @@ from disappearing. Types are in the source, and flags in [Commands](commands.md)
 SECTIONS = {
     "Running tasks": {
         "qitos": "Client AsyncClient evaluate compare model_and_budget",
-        "qitos.client": "RunHandle AsyncRunHandle RunResult RunSummary Event",
+        "qitos.client": "RunHandle AsyncRunHandle RunResult RunSummary Event Cleanup",
         "qitos.engine.review": "Question",
     },
     "Agents and tools": {

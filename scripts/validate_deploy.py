@@ -33,7 +33,8 @@ def check(label: str, command: list[str | Path], **options) -> bool:
 
 
 def compose() -> bool:
-    command = ["docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--quiet"]
+    command = ["docker-compose", "--file", DEPLOY / "compose.yaml", "--profile=serve"]
+    command += ["config", "--quiet"]
     return check("compose.yaml", command, env=os.environ | {"REDIS_PASSWORD": "example"})
 
 

@@ -72,6 +72,12 @@ class Found:
         stored = cache(lambda: {entry.key: entry for entry in self.entries()})
         return lambda key: stored().get(key)
 
+    @property
+    def last_active(self) -> float:
+        if self.redis or self.finished:
+            return max([self.record.created, *(entry.at for entry in self.entries())])
+        return self.archive.history.last_active(self.record)
+
     def entry(self, key: str) -> Entry | None:
         if journal := self.redis or self.finished:
             return journal.get(key)
@@ -115,7 +121,7 @@ class Archive(ExitStack):
         origin = stored and stored.origin
         return self.store or store_at(origin["flags"].get("store") if origin else None)
 
-    def _cluster_of(self, stored: StoredRun | None) -> Cluster | None:
+    def cluster_of(self, stored: StoredRun | None) -> Cluster | None:
         """The one that was given, or else the one that the run was started on."""
         url = stored and stored.origin and stored.origin["cluster"]
         if self.cluster or not url:
@@ -181,7 +187,7 @@ class Archive(ExitStack):
     def _in_redis_or_history(self, run_id: str) -> Found | None:
         stored = None if self.remote else self.history.find(run_id)
         completed = stored and stored.record.status == "completed"
-        cluster = self.cluster if completed else self._cluster_of(stored)
+        cluster = self.cluster if completed else self.cluster_of(stored)
         if cluster and (record := cluster.runs.read(run_id)):
             if not (stored and stored.record.nonce == record.nonce):
                 stored = None

@@ -36,6 +36,7 @@ def _version(database: sqlite3.Connection) -> int:
 def _upgrade(database: sqlite3.Connection, path: Path) -> None:
     with database:
         if not _version(database):
+            database.execute("PRAGMA auto_vacuum = INCREMENTAL")  # So that a clean-up shrinks it.
             database.execute("PRAGMA journal_mode = WAL")
             database.executescript(_SCHEMA)
         database.execute("BEGIN IMMEDIATE")

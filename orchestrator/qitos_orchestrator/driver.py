@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +16,7 @@ from qitos.cluster.queues import read_payload
 from qitos.cluster.records import RunRecord
 from qitos.cluster.store import Store, store_for
 from qitos.cluster.ticker import UNSUPERVISED_LEASE, Ticker, trusted_until
-from qitos.core import resources
+from qitos.core import resources, telemetry
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import (
     Abandoned,
@@ -31,9 +31,11 @@ from qitos.core.release import VERSION
 from qitos.core.turns import work_for
 from qitos.core.watchdog import StartOver, Watch, expendable, on_spare_thread, was_left_behind
 from qitos.engine import events, keys
+from qitos.engine.answering import answered
 from qitos.engine.journal import Entry
 from qitos.engine.runtime import Runtime
 from qitos.engine.session import Session
+from qitos.engine.trace import Trace
 from qitos.engine.workspace import Workspace
 from qitos.kit.environment import prepare_environment
 from qitos_orchestrator.assembly import assemble
@@ -61,7 +63,7 @@ class Driver:
     ) -> None:
         """With `own_workers`, they were started for this driver, and share its history."""
         if own_workers:
-            cluster.runs.keep_files_in(history)
+            cluster.runs.keep_files_in(history.files_of)
         self.cluster = cluster
         self.history = history
         self.name = name
@@ -78,8 +80,8 @@ class Driver:
 
     def drive(self, order: DriveOrder) -> Ending:
         """Returns when the run has ended. A `Halt` or Ctrl-C leaves it for a later driver."""
-        if order.files and not order.record.spec.bulk:
-            order.files.copied_to(self.history)  # A run without its inputs could not be resumed.
+        if order.files and not order.record.spec.bulk:  # Without them it could not be resumed.
+            order.files.copied_to(self.history.files_of(order.record.nonce))
         return self._until_ended(order, partial(self._hold_and_drive, order))
 
     def _until_ended(self, order: DriveOrder, attempt: Callable[[], Ending]) -> Ending:
@@ -237,7 +239,8 @@ class Driver:
             review=spec.review,
             await_answer=run.await_answer,
             options=spec.options,
-            inputs=spec.files,
+            inputs=spec.inputs,
+            context=spec.context,
             workers_search=self._worker_check.can_search if self._worker_check else lambda: None,
             publish=pieces.publish if spec.options.stream else None,
             compact=True,
@@ -248,13 +251,19 @@ class Driver:
         self.history.save_run(record, self.name, order.origin)
         # For a resume too: the last attempt may have ended before they were all in Redis.
         (order.files or Workspace(run, spec.files)).copied_to(run)
+        if spec.given and not order.files:
+            Workspace(run, spec.given).copied_to(run)
         run.synchronise(redis_is_new, order.new)
         run.offer(order.offers)
         if not order.new:
             run.session = replace(run.session, past=run.past(order.revive or order.record.resumed))
+        trace = Trace(spec.caller, 0 if order.new else run.attempt()[0])
+        spans = trace.spans(record.run_id, record.nonce, self.name)
+        run.session = replace(run.session, trace=trace, spans=spans)
         standing = run.standing()
         run.tell(events.Driving(process=self.name, version=VERSION, code=local.catalog.versions))
-        with spec.budget.timing(run.cancel, run.seconds_used()), Watch(run.cancel):
+        timing = spec.budget.timing(run.cancel, run.seconds_used())
+        with timing, Watch(run.cancel), spans.inside("") if spans else nullcontext():
             assembly = order.assembly or assemble(spec, local)
             if self._worker_check:
                 with suppress(BudgetExceeded):  # The engine ends the run for it.
@@ -262,10 +271,12 @@ class Driver:
             root = Runtime(run.session, assembly.models, Workspace(run, spec.files), "", standing)
             with suppress(BudgetExceeded):
                 prepare_environment(root)
-            result = assembly.engine.run_in(root, spec.task, **assembly.state_options)
+            method = partial(assembly.engine.run_in, root, **assembly.state_options)
+            result = answered(root, method, spec.task, spec.typed, spec.conversation)
         return Ending.of(record, result, root.sharing)
 
     def _finish(self, run: LiveRun, ending: Ending) -> Ending:
+        attempt, began = run.attempt() if telemetry.provider() else (0, None)
         run.tell(events.Ended(status=ending.record.status))
         record = ending.record.changed(usage=run.spent(), seconds=run.seconds_used())
         if record.spec.retention:
@@ -282,7 +293,15 @@ class Driver:
         elif run.held:
             run.held = False
             self.cluster.runs.discard(record, run.fence)
+        if began:
+            self._send_span(record, attempt, began)
         return Ending(record, ending.result, ending.error)
+
+    def _send_span(self, record: RunRecord, attempt: int, began: float) -> None:
+        spec = record.spec
+        if spans := Trace(spec.caller, attempt).spans(record.run_id, record.nonce, self.name):
+            outcome = vars(record) | {"conversation": [*spec.follows, record.run_id][0]}
+            spans.run(began, spec.method, spec.tags, outcome, record.usage)
 
     def _store_outcome(self, run: LiveRun, record: RunRecord) -> None:
         with suppress(ClusterError):  # Without Redis the outcome still counts: history has it.

@@ -17,7 +17,7 @@ from qitos.core.limits import MIB
 from qitos.core.packing import unpack
 from qitos.core.resources import HostError, is_full
 from qitos.core.usage import Usage
-from qitos.engine.blobs import Blobs, BlobSource, Chunk, batched, cut, in_batches
+from qitos.engine.blobs import Blobs, BlobSource, Chunk, Marks, batched, cut, in_batches
 from qitos.engine.disk import expanded
 from qitos.engine.journal import Entry
 from qitos_orchestrator.history_file import (
@@ -112,6 +112,17 @@ class HistoryStore(Blobs):
         states = "status IN ('queued', 'running', 'waiting')"
         return self.runs(f"bulk = 0 AND {states} ORDER BY +created DESC LIMIT ?", most)
 
+    def every(self, where: str, *values: Any) -> Iterator[StoredRun]:
+        """A page at a time."""
+        found = self.query(f"SELECT nonce FROM runs WHERE {where}", *values)
+        for some in batched((nonce for (nonce,) in found), 200):
+            yield from self.runs("nonce IN (SELECT value FROM json_each(?))", json.dumps(some))
+
+    def last_active(self, record: RunRecord) -> float:
+        sql = "SELECT entry FROM entries WHERE id = (SELECT max(id) FROM entries WHERE nonce = ?)"
+        last = (Entry.decode(entry).at for (entry,) in self.query(sql, record.nonce))
+        return max([record.created, *last])
+
     def entries(self, nonce: str, after: int = 0) -> list[Entry]:
         """In the order they were stored, leaving out the first `after`."""
         ids = "SELECT id FROM entries WHERE nonce = ? ORDER BY id LIMIT -1 OFFSET ?"
@@ -178,6 +189,15 @@ class HistoryStore(Blobs):
         """One that Redis has not taken. It is stored unless its key is taken."""
         self._file.write(OFFER_ENTRY, nonce, entry.key, entry.stored)
 
+    def files_of(self, nonce: str) -> Blobs:
+        """A run takes its files through this, so that no clean-up removes one that it has found."""
+        return _HeldFiles(self, nonce)
+
+    def hold(self, nonce: str, digests: Collection[str]) -> None:
+        row = (nonce, Marks.spelled(digests))
+        if digests and not self.query("SELECT 1 FROM holds WHERE nonce = ? AND marks = ?", *row):
+            self._file.try_flush([("INSERT INTO holds VALUES (?, ?)", row)])
+
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         """Unlike other writes it waits for each batch, or a large file would pile up in memory."""
         if not digests:
@@ -187,7 +207,7 @@ class HistoryStore(Blobs):
             lacking = self.lacking(digests)
             batches = in_batches(source.chunks(lacking), _BLOB_BATCH_BYTES)
             first = list(islice(batches, 2))
-            # Deleting them afterwards would free nothing, since SQLite's file does not shrink.
+            # Measured first, or the part that fits would fill the disk for all runs.
             if len(first) > 1 and self._free() < _AMPLE_BYTES:
                 self._require_fit(sum(map(_size, chain(first, batches))))
                 first, batches = [], in_batches(source.chunks(lacking), _BLOB_BATCH_BYTES)
@@ -218,6 +238,9 @@ class HistoryStore(Blobs):
         """How another terminal reaches a run on an embedded cluster, whose Redis is private."""
         self._file.write("UPDATE runs SET cancel = 1 WHERE nonce = ?", nonce)
 
+    def try_flush(self) -> None:
+        self._file.try_flush()
+
     def flush(self) -> None:
         self._file.flush()
 
@@ -232,3 +255,16 @@ class HistoryStore(Blobs):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+@dataclass(frozen=True)
+class _HeldFiles(Blobs):
+    history: HistoryStore
+    nonce: str
+
+    def chunks(self, digests: Collection[str]) -> Iterator[Chunk]:
+        return self.history.chunks(digests)
+
+    def take(self, digests: Collection[str], source: BlobSource) -> None:
+        self.history.hold(self.nonce, digests)
+        self.history.take(digests, source)

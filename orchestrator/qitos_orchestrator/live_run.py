@@ -13,6 +13,7 @@ from qitos.cluster import Cluster
 from qitos.cluster.payload import job_payload
 from qitos.cluster.records import RunRecord, Status
 from qitos.cluster.store import Store
+from qitos.core import clock
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Abandoned, ClusterError, Halt, QitosError
 from qitos.core.release import VERSION
@@ -77,6 +78,7 @@ class LiveRun(Journal):
         self._moved_on: Versions = {}
         self._cluster = cluster
         self._history = history
+        self._kept = history.files_of(record.nonce)
         self._watch = watch
         self._redis = cluster.runs.journal(
             record.run_id, record.nonce, self.fence, self.cancel, store
@@ -139,6 +141,24 @@ class LiveRun(Journal):
             self.put(Entry(key, kind, dict(done)))
         return self._entries[key].data if key in self._entries else {}
 
+    def attempt(self) -> tuple[int, float | None]:
+        """How often the run has ended short of completion, and when it went on after that.
+
+        A replay of a completed run is no new attempt, and has no time.
+        """
+        with self._lock:
+            entries = sorted(self._entries.values(), key=lambda entry: entry.at)
+        count, began = 0, self.record.created
+        for entry in entries:
+            match entry.event:
+                case events.Ended(status="completed"):
+                    return count, None
+                case events.Ended():
+                    count, began = count + 1, 0
+                case events.Driving():
+                    began = began or entry.at
+        return count, began or clock.now()
+
     def catch_up(self) -> None:
         entries = self._redis.entries()
         try:
@@ -186,7 +206,7 @@ class LiveRun(Journal):
         """Take in an entry that is already stored in Redis."""
         event = entry.event
         if entry.key not in self._entries:
-            copy_blobs(entry, self._redis, self._history)
+            copy_blobs(entry, self._redis, self._kept)
         elif isinstance(event, events.JobError):
             return  # It is of an earlier attempt at the job.
         self._keep(entry)
@@ -310,7 +330,7 @@ class LiveRun(Journal):
 
     def take(self, digests: Collection[str], source: BlobSource) -> None:
         if digests:
-            self.put(keep_blobs(digests, source, self._history, self._redis.files))
+            self.put(keep_blobs(digests, source, self._kept, self._redis.files))
 
     @property
     def code(self) -> Versions:

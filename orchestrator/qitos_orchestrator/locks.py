@@ -3,7 +3,7 @@
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -50,11 +50,15 @@ def holding(path: Path, refusal: str, remedy: str = "Set QITOS_HOME.") -> Iterat
 
 
 @contextmanager
-def setting_up(home: Path) -> Iterator[None]:
+def in_turn(path: Path) -> Iterator[None]:
     """For one process at a time."""
-    with (home / "setup.lock").open("a") as lock:
+    with path.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def setting_up(home: Path) -> AbstractContextManager[None]:
+    return in_turn(home / "setup.lock")
 
 
 @contextmanager

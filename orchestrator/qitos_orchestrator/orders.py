@@ -2,13 +2,13 @@
 
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import RunRecord
 from qitos.core.cancel import CancelToken
-from qitos.core.errors import BudgetExceeded, Cancelled, Halt, QitosError
+from qitos.core.errors import BudgetExceeded, Cancelled, Halt, InvalidAnswer, QitosError
 from qitos.core.resources import shortage_under_users_code
 from qitos.engine.engine import EngineResult
 from qitos.engine.journal import Entry, jsonable
@@ -74,7 +74,12 @@ class Ending:
             nothing = EngineResult(None, None, "incomplete", reason, run_id=record.run_id)
             if error.result is None:
                 return Ending(record.changed(status="incomplete", stop_reason=reason), nothing)
-            return Ending.of(record, error.result, None)
+            unchecked = replace(error.result, answer=None)
+            return Ending.of(record, unchecked if record.spec.typed else error.result, None)
+        if isinstance(error, InvalidAnswer) and error.result:  # Its files and state are kept.
+            kept = Ending.of(record, error.result, None).record
+            failed = kept.changed(status="failed", stop_reason=error.code, error=error.to_json())
+            return Ending(failed, error=error)
         error = shortage_under_users_code(error) or error
         failure = error if isinstance(error, QitosError) else _unexpected(error)
         ended = record.changed(status="failed", stop_reason="error", error=failure.to_json())

@@ -87,7 +87,7 @@ def copy_steps(
 
 def copy_entries(entries: Iterable[Entry], blobs: Blobs, nonce: str, history: HistoryStore) -> None:
     for entry in entries:
-        copy_blobs(entry, blobs, history)
+        copy_blobs(entry, blobs, history.files_of(nonce))
         history.save_entry(nonce, entry)
     history.flush()
 

@@ -1,5 +1,6 @@
 """The command line. It only declares the commands, so that `--help` has little to import."""
 
+import sys
 from typing import Any
 
 import click
@@ -8,8 +9,10 @@ from qitos.cli import (
     declare_board,
     declare_eval,
     declare_pools,
+    declare_serve,
     declare_steering,
     declare_templates,
+    declare_upkeep,
     flags,
 )
 from qitos.cli.flags import COUNT, option
@@ -31,6 +34,10 @@ def __getattr__(name: str) -> Any:
 
 
 main.add_command(declare_board.board)
+main.add_command(declare_serve.serve)
+main.add_command(declare_upkeep.usage)
+main.add_command(declare_upkeep.delete)
+main.add_command(declare_upkeep.prune)
 main.add_command(declare_eval.evaluate)
 main.add_command(declare_eval.compare)
 main.add_command(declare_steering.review)
@@ -44,11 +51,16 @@ main.add_command(declare_templates.list_templates)
 
 
 @main.command()
-@option("--task", "TEXT", "What to do.", required=True)
+@option("--task", "TEXT", "What to do. Without it, a terminal asks.")
+@option(
+    "--continue follows", "RUN", "Follow up that run, with its settings, conversation and files."
+)
+@click.option("--interactive", "-i", is_flag=True, help="Keep talking after the answer.")
 @option("--method", "NAME", flags.METHODS)
 @option("--agent", "MODULE:CLASS", "Run your own agent instead.")
 @option("--critic critics", "MODULE:CLASS", "A critic in place of the agent's own.", multiple=True)
 @flags.method_code
+@flags.schema
 @option("--file files", "PATH", "Put a file or folder in the workspace.", multiple=True)
 @flags.out
 @option("--run-id", "ID", "Name the run. The same command again goes on with it.")
@@ -57,6 +69,8 @@ main.add_command(declare_templates.list_templates)
 @flags.driving
 def orchestrate(**given: Any) -> None:
     """Run one task. Without --redis, on an embedded cluster."""
+    if given["task"] is None and not (given["interactive"] or sys.stdin.isatty()):
+        raise click.UsageError("Missing option '--task'.")
     launch_driver("orchestrate:orchestrate", **given)
 
 
@@ -79,6 +93,7 @@ def cancel(run: str, **given: Any) -> None:
 
 @main.command()
 @option("--limit", "N", "How many to list.", type=COUNT, default=50, show_default=True)
+@flags.tag_filter
 @flags.as_json
 @flags.cluster
 def runs(**given: Any) -> None:

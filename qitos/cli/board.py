@@ -1,7 +1,6 @@
 """`qitos board` and `qitos export --html`."""
 
 import asyncio
-import os
 import socket
 import sys
 from collections.abc import Sequence
@@ -10,37 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
-from yarl import URL
 
+from qitos.cli.listening import announce, listen, spelled_host, token_in
 from qitos.core.errors import UsageError
 from qitos.core.terminal import say
-from qitos.servers.board.guard import Guard, is_loopback
+from qitos.servers.board.guard import Guard
 from qitos.servers.board.run_view import export_html
 from qitos.servers.board.server import board_app
 from qitos.service.runs import Service
-
-_SHORTEST_TOKEN = 16
-
-
-def _token() -> str | None:
-    token = os.environ.get("QITOS_BOARD_TOKEN", "").strip()
-    if token and not (len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable()):
-        raise UsageError(
-            f"QITOS_BOARD_TOKEN needs at least {_SHORTEST_TOKEN} ASCII characters. "
-            "Unset it to get a random token."
-        )
-    return token or None
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise UsageError(
-            f"Cannot listen on {host}, port {port}: {cause}. Choose another --port or --host."
-        ) from None
 
 
 async def _serve(app: web.Application, listener: socket.socket) -> None:
@@ -54,23 +30,15 @@ async def _serve(app: web.Application, listener: socket.socket) -> None:
 
 
 def board(host: str, port: int, names: Sequence[str] = (), **flags: Any) -> int:
-    host, own_token = host.strip("[]").lower() or "0.0.0.0", _token()
+    host, own_token = spelled_host(host), token_in("QITOS_BOARD_TOKEN")
     guard = Guard(host, own_token, names)
     # With no patience, a page says at once that Redis is away, and history still shows.
-    with (
-        _listen(host, port) as listener,
-        Service.at(flags, patience=0) as service,
-    ):
-        shown = socket.gethostname() if host in ("0.0.0.0", "::") else host
-        url = URL.build(scheme="http", host=shown, port=listener.getsockname()[1], path="/")
+    with listen(host, port) as listener, Service.at(flags, patience=0) as service:
         say(f"Showing {' and '.join(service.places)}. Stop with Ctrl-C.")
         if own_token:
             say("Add ?token= and the value of QITOS_BOARD_TOKEN to this link.")
-        elif guard.token:
-            url = url.with_query(token=guard.token)
-        if not is_loopback(host):
-            say("This is plain HTTP. On a network that you do not trust, use an SSH tunnel or TLS.")
-        print(url, flush=True)
+        query = {"token": guard.token} if guard.token and not own_token else {}
+        announce(host, listener, "/", **query)
         with suppress(KeyboardInterrupt):
             asyncio.run(_serve(board_app(service, guard), listener))
     return 0

@@ -61,6 +61,8 @@ _SCORERS = (
 @option("--window", "N", "Samples under way at once. By default, by --max-in-flight.", type=COUNT)
 @option("--drivers", "N", "Processes that drive samples. By default, as needed.", type=COUNT)
 @flags.method_code
+@flags.schema
+@flags.particulars
 @flags.as_json
 @flags.cluster
 @flags.budgets

@@ -87,7 +87,7 @@ _monitoring = flags.group(
 @_monitoring
 def worker(**given: Any) -> None:
     """Serve jobs with a supervised pool of processes."""
-    launch("serve:worker", **given)
+    launch("supervise:worker", **given)
 
 
 @click.command(context_settings=_SHOW_DEFAULTS)
@@ -99,7 +99,7 @@ def worker(**given: Any) -> None:
 @_monitoring
 def orchestrator(**given: Any) -> None:
     """Drive detached runs, and take over those whose driver died."""
-    launch("serve:orchestrator", **given)
+    launch("supervise:orchestrator", **given)
 
 
 # Unknown options pass as arguments, so that -1 is refused as a size.

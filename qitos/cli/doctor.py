@@ -16,6 +16,7 @@ from qitos.cluster.jobs import LANES
 from qitos.cluster.store import store_at
 from qitos.config.reading import read_settings
 from qitos.config.settings import Settings
+from qitos.core import telemetry
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import ClusterError, QitosError, ToolError, UsageError
 from qitos.core.host import McpServer
@@ -195,6 +196,7 @@ def _extras(config: Settings) -> Findings:
         "documents": "markitdown",
         "web": "trafilatura",
         "eval": "pyarrow",
+        **({"otel": "grpc"} if telemetry.is_asked_for() else {}),
     }.items():
         if find_spec(module):
             yield "ok", extra

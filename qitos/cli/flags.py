@@ -117,6 +117,37 @@ def embedded(command: F) -> F:
     )(command)
 
 
+def listening(port: int) -> Callable[[F], F]:
+    return group(
+        option(
+            "--port", "PORT", "0 takes any free one.", type=click.IntRange(0, 65535), default=port
+        ),
+        option("--host", "ADDRESS", "Any but loopback demands a token.", default="127.0.0.1"),
+        option(
+            "--server-name names", "NAME", "A further name by which it is reached.", multiple=True
+        ),
+    )
+
+
+def particulars(command: F) -> F:
+    return group(
+        option("--tag tags", "KEY=VALUE", "A label, for `runs` and `usage`.", multiple=True),
+        option("--context", "KEY=VALUE", "For tools and jobs, and no prompt.", multiple=True),
+    )(command)
+
+
+def schema(command: F) -> F:
+    return group(option("--schema output", "FILE", "A JSON Schema that the answer must fit."))(
+        command
+    )
+
+
+def tag_filter(command: F) -> F:
+    return group(option("--tag tags", "KEY=VALUE", "Only runs with this tag.", multiple=True))(
+        command
+    )
+
+
 def as_json(command: F) -> F:
     return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
 
@@ -129,5 +160,5 @@ def out(command: F) -> F:
 def driving(command: F) -> F:
     """For each command that drives one run in the foreground."""
     stream = click.option("--stream", is_flag=True, help="Show replies as they are written.")
-    shared = (endpoint, cluster, budgets, run_options, limits, host, embedded)
+    shared = (particulars, endpoint, cluster, budgets, run_options, limits, host, embedded)
     return group(as_json, stream, *shared)(command)

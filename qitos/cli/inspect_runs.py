@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from qitos.cli import results
@@ -13,6 +14,7 @@ from qitos.engine.workspace import Workspace
 from qitos.service.results import answer_text, save_result
 from qitos.service.runs import Service
 from qitos_orchestrator.archive import Found
+from qitos_orchestrator.census import newest
 
 
 def print_table(rows: list[list[str]]) -> None:
@@ -21,13 +23,14 @@ def print_table(rows: list[list[str]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def runs(limit: int, as_json: bool = False, **flags: Any) -> int:
+def runs(limit: int, tags: Sequence[str] = (), as_json: bool = False, **flags: Any) -> int:
     with Service.at(flags) as service:
-        records = service.latest(limit)
+        records = newest(service, limit, tags)
     if as_json:
         print(json.dumps([record.summary() for record in records]))
     elif not records:
-        say("No runs yet. Start one with `qitos orchestrate --task ...`.")
+        first = "No runs yet. Start one with `qitos orchestrate --task ...`."
+        say("No run has these tags." if tags else first)
     else:
         rows = [
             [
@@ -65,7 +68,9 @@ def show(run_id: str, out: str | None = None, as_json: bool = False, **flags: An
             results.print_result(record, as_json=True)
             return 0
         code = [f"code: {spelled(record.code)}"] if len(record.code) > 1 else []
-        lines = [results.headline(record), f"task: {record.spec.task}", *code, ""]
+        lines = [results.headline(record), f"task: {record.spec.task}", *code]
+        lines += [f"follows: {earlier}" for earlier in record.spec.follows[-1:]]
+        lines += [*(f"tag: {key}={value}" for key, value in record.spec.tags.items()), ""]
         for entry in found.entries():
             lines += [f"{entry.at - record.created:7.1f}s  {line}" for line in describe(entry)]
         if record.error:

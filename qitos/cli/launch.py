@@ -17,6 +17,7 @@ def launch(target: str, *arguments: str, **given: Any) -> None:
     It gets no keyword for an option that was left out, so that the file's value stands.
     """
     tune_interpreter()
+    from qitos.core import telemetry
     from qitos.core.errors import ClusterError, QitosError, TooLarge, UsageError
     from qitos.core.resources import shortage
     from qitos.core.terminal import log_to_stderr, one_line, say
@@ -28,7 +29,7 @@ def launch(target: str, *arguments: str, **given: Any) -> None:
     module, _, function = target.partition(":")
     typed = {key: one for key, one in given.items() if one not in (None, ()) and one is not False}
     try:
-        with loading_code():
+        with loading_code(), telemetry.own_process():
             command = getattr(importlib.import_module(f"qitos.cli.{module}"), function)
         sys.exit(command(*arguments, **typed))
     except Exception as raised:

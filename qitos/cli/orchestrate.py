@@ -14,11 +14,15 @@ from qitos.cli import results
 from qitos.cli.progress import showing_progress
 from qitos.cli.review import asking_at_the_terminal
 from qitos.cli.streaming import showing_replies
+from qitos.cli.talking import talk
 from qitos.cluster.queues import RUNS_LANE
 from qitos.config.reading import read_settings
+from qitos.core import telemetry
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.terminal import say
 from qitos.core.watchdog import breathing
+from qitos.service.drivers import SharedDrivers
+from qitos.service.following_up import require_result
 from qitos.service.results import write_result
 from qitos.service.runs import Launch, Service
 from qitos_orchestrator.archive import Found
@@ -32,7 +36,9 @@ from qitos_orchestrator.steering import answer_question
 
 
 def orchestrate(
-    task: str,
+    task: str | None = None,
+    follows: str | None = None,
+    interactive: bool = False,
     files: Sequence[str] | None = None,
     out: str | None = None,
     run_id: str | None = None,
@@ -41,20 +47,79 @@ def orchestrate(
     **flags: Any,
 ) -> int:
     with redirect_stdout(sys.stderr):
-        settings = read_settings(flags)
-    if detach and (not settings.redis or out is not None):
+        settings = read_settings(flags) if follows is None else None
+    interactive = interactive or task is None
+    if detach and (interactive or out is not None or (settings and not settings.redis)):
         raise UsageError(
-            "--detach needs a cluster (--redis) and takes no --out. "
+            "--detach needs a cluster (--redis) and a --task, and takes no --out or --interactive. "
             "Fetch the files later with `qitos show RUN --out DIR`."
         )
-    with Service(settings.address, store=settings.store) as service:
-        with redirect_stdout(sys.stderr):
-            launch = service.start(task, settings, files, run_id, detach)
+    with (
+        Service(settings.address, store=settings.store) if settings else Service.at(flags)
+    ) as service:
+        parent = None if follows is None else service.find(follows)
+
+        def begin(task: str, after: Found | None) -> Launch:
+            with redirect_stdout(sys.stderr):
+                if after is None:
+                    assert settings is not None
+                    return service.start(task, settings, files, run_id, detach)
+                if after is parent:
+                    return service.follow_up(after, task, flags, files, run_id, detached=detach)
+                # That run has all the flags, but for this host's, which its origin has.
+                return service.follow_up(after, task, {}, defaults=flags)
+
+        if interactive:
+            return _converse(service, begin, task, parent, out, as_json)
+        assert task is not None
+        launch = begin(task, parent)
         if detach:
             return _detach(service, launch, as_json)
-        if launch.earlier and launch.earlier.record.status == "completed":
-            return _conclude(launch.earlier, out, as_json)
-        return _drive(service, launch, out, as_json)
+        return _answer(service, launch, out, as_json)
+
+
+def _answer(
+    service: Service,
+    launch: Launch,
+    out: str | None,
+    as_json: bool,
+    shared: SharedDrivers | None = None,
+) -> int:
+    if launch.earlier and launch.earlier.record.status == "completed":
+        return _conclude(launch.earlier, out, as_json)
+    return _drive(service, launch, out, as_json, shared)
+
+
+def _converse(
+    service: Service,
+    begin: Callable[[str, Found | None], Launch],
+    task: str | None,
+    parent: Found | None,
+    out: str | None,
+    as_json: bool,
+) -> int:
+    """One embedded cluster serves all turns, and `out` receives the sum of them."""
+    drivers = SharedDrivers(keep_last=True)
+
+    def turn(task: str, after: Found | None) -> tuple[int, Found | None]:
+        launch = begin(task, after)
+        if out is not None:
+            check_out_folder(Path(out), launch.inputs)
+        return _answer(service, launch, None, as_json, drivers), service.lookup(
+            launch.record.run_id
+        )
+
+    if parent:
+        require_result(parent)
+    try:
+        code, answered = talk(task, parent, turn)
+    finally:
+        drivers.close_idle()
+    if answered:
+        if out is not None:
+            write_result(answered[-1], out, answered[0])
+        say(f"Go on later with: qitos orchestrate --continue {answered[-1].record.run_id}")
+    return code
 
 
 def resume(run: str, out: str | None = None, as_json: bool = False, **flags: Any) -> int:
@@ -83,8 +148,10 @@ def fork(
 
 
 def _detach(service: Service, launch: Launch, as_json: bool) -> int:
-    record, cluster = service.detach(launch), service.cluster
-    if cluster and not record.ended and not cluster.pools.workers_on(RUNS_LANE):
+    if (cluster := service.cluster or launch.cluster) is None:
+        raise UsageError("--detach needs a cluster. Give --redis URL.")
+    record = service.detach(launch)
+    if not record.ended and not cluster.pools.workers_on(RUNS_LANE):
         say(
             f"No orchestrator is running, so it waits. "
             f"Start one: qitos orchestrator --redis '{cluster.address}'"
@@ -110,7 +177,13 @@ def _following(driver: Driver, launch: Launch) -> Iterator[Watch]:
         yield stack.enter_context(asking_at_the_terminal(watch, answer)) if asks else watch
 
 
-def _drive(service: Service, launch: Launch, out: str | None, as_json: bool) -> int:
+def _drive(
+    service: Service,
+    launch: Launch,
+    out: str | None,
+    as_json: bool,
+    shared: SharedDrivers | None = None,
+) -> int:
     run_id, cluster = launch.record.run_id, launch.cluster
     again = f"qitos resume {run_id}"
     if cluster and "redis" in launch.settings.arguments and not cluster.address.has_password:
@@ -141,11 +214,12 @@ def _drive(service: Service, launch: Launch, out: str | None, as_json: bool) -> 
             say(f"Error: {error}")
         finally:
             sys.stdout.flush()
+            telemetry.flush()
             os._exit(code)
 
     with stack:  # The result comes before the driver's end, which awaits the store.
         try:
-            driver = stack.enter_context(service.driver_for(launch))
+            driver = stack.enter_context(service.driver_for(launch, shared))
             with following, breathing():
                 watch = following.enter_context(_following(driver, launch))
                 following.enter_context(redirect_stdout(sys.stderr))
@@ -166,6 +240,6 @@ def _conclude(run: Found, out: str | None, as_json: bool) -> int:
     if record.error:
         say(f"Error: {record.error['message']}")
     results.print_result(record, as_json)
-    if out is not None and record.status in ("completed", "incomplete"):
+    if out is not None and record.has_result:
         write_result(run, out)
     return results.exit_code(record)

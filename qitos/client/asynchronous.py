@@ -16,6 +16,8 @@ from qitos.client.handle import (
 )
 from qitos.cluster.records import Status
 from qitos.engine.review import Question
+from qitos.service.cleanup import Cleanup
+from qitos.service.moments import Past
 
 
 class AsyncRunHandle:
@@ -56,6 +58,9 @@ class AsyncRunHandle:
     async def fork(self, at: int, *args: Any, **flags: Any) -> "AsyncRunHandle":
         return AsyncRunHandle(await asyncio.to_thread(self._handle.fork, at, *args, **flags))
 
+    async def follow_up(self, task: str, *args: Any, **flags: Any) -> "AsyncRunHandle":
+        return AsyncRunHandle(await asyncio.to_thread(self._handle.follow_up, task, *args, **flags))
+
     async def questions(self) -> list[Question]:
         return await asyncio.to_thread(self._handle.questions)
 
@@ -75,8 +80,17 @@ class AsyncClient:
     async def get(self, run_id: str) -> AsyncRunHandle:
         return AsyncRunHandle(await asyncio.to_thread(self._client.get, run_id))
 
-    async def runs(self, limit: int = 50) -> list[RunSummary]:
-        return await asyncio.to_thread(self._client.runs, limit)
+    async def runs(self, limit: int = 50, tags: Any = None) -> list[RunSummary]:
+        return await asyncio.to_thread(self._client.runs, limit, tags)
+
+    async def usage(self, *args: Any, **options: Any) -> dict[str, Any]:
+        return await asyncio.to_thread(self._client.usage, *args, **options)
+
+    async def delete(self, *run_ids: str) -> Cleanup:
+        return await asyncio.to_thread(self._client.delete, *run_ids)
+
+    async def prune(self, older_than: Past, *args: Any, **options: Any) -> Cleanup:
+        return await asyncio.to_thread(self._client.prune, older_than, *args, **options)
 
     async def status(self) -> dict[str, Any]:
         return await asyncio.to_thread(self._client.status)

@@ -1,15 +1,15 @@
 """Starting and listing runs from Python."""
 
 import os
-import threading
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from typing import Any, Self
+
+from pydantic import BaseModel
 
 from qitos.client.handle import KEYWORDS, RunHandle, RunSummary, checked
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
-from qitos.config.arguments import plain
+from qitos.config.arguments import over, plain
 from qitos.config.file import refuse_unknown
 from qitos.config.reading import chosen_store, cluster_address
 from qitos.config.settings import BUDGETS
@@ -18,8 +18,12 @@ from qitos.core.model import Model
 from qitos.core.options import RunOptions
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.inputs import Files
-from qitos.service import pools
+from qitos.service import cleanup, pools
 from qitos.service.background import BackgroundService
+from qitos.service.cleanup import Cleanup
+from qitos.service.moments import Past
+from qitos.service.spending import spending
+from qitos_orchestrator.census import newest
 
 
 class Client:
@@ -40,7 +44,6 @@ class Client:
             self._defaults["redis"] = address.full_url
         store = chosen_store(self._defaults, os.environ if url is None else {})
         self._service = BackgroundService(address, url is not None, store)
-        self._naming = threading.Lock()
 
     def submit(
         self,
@@ -55,6 +58,9 @@ class Client:
         budget: RuntimeBudget | None = None,
         options: RunOptions | None = None,
         verify: str | Callable[..., Any] | None = None,
+        output: type[BaseModel] | dict[str, Any] | str | None = None,
+        context: Mapping[str, Any] | None = None,
+        tags: Mapping[str, Any] | None = None,
         **flags: Any,
     ) -> RunHandle:
         """Start a run. An id that was used before returns that run.
@@ -79,9 +85,10 @@ class Client:
         defaults = dict(self._defaults)
         if method:
             defaults.pop("agent", None)
-        arguments = defaults | plain(given | flags)
-        # Two threads that bring one id must not both find it free.
-        with self._naming if run_id and not service.remote else nullcontext():
+        arguments = over(
+            defaults, plain(given | flags | {"output": output, "context": context, "tags": tags})
+        )
+        with service.naming(run_id):
             launch = service.start(task, service.settings(arguments), files, run_id)
             return RunHandle(service, service.submit(launch), arguments)
 
@@ -90,11 +97,34 @@ class Client:
         self._service.find(run_id)
         return RunHandle(self._service, run_id, self._defaults)
 
-    def runs(self, limit: int = 50) -> list[RunSummary]:
-        """List runs, the newest first."""
+    def runs(self, limit: int = 50, tags: Mapping[str, Any] | None = None) -> list[RunSummary]:
+        """List runs, the newest first. With `tags`, those that have them all."""
         if limit < 1:
             raise UsageError(f"limit must be 1 or more, not {limit}.")
-        return list(map(RunSummary._of, self._service.latest(limit)))
+        return list(map(RunSummary._of, newest(self._open(), limit, tags)))
+
+    def usage(
+        self,
+        by: str | None = None,
+        since: Past | None = None,
+        tags: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Calls, tokens and cost, as `qitos usage --json` has them."""
+        return spending(self._open(), by, since, tags)
+
+    def delete(self, *run_ids: str) -> Cleanup:
+        """Remove ended runs, and the files that only they hold. If one must stay, it raises."""
+        return cleanup.delete(self._open(), run_ids)
+
+    def prune(
+        self, older_than: Past, dry_run: bool = False, tags: Mapping[str, Any] | None = None
+    ) -> Cleanup:
+        """Remove the runs that ended before then, such as `"30d"`, and say which had to stay."""
+        return cleanup.prune(self._open(), older_than, tags, dry_run)
+
+    def _open(self) -> BackgroundService:
+        self._service.require_open()
+        return self._service
 
     def status(self) -> dict[str, Any]:
         """The cluster's pools, queues and latest failures, as `qitos status --json` has them."""

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from qitos.client.following import Event as Event
@@ -12,12 +12,14 @@ from qitos.cluster.records import RunRecord, Status
 from qitos.config.arguments import INTERNAL, Arguments
 from qitos.config.file import refuse_unknown
 from qitos.config.reading import ARGUMENTS
-from qitos.core.errors import UsageError
+from qitos.core.errors import InvalidAnswer, MalformedReply, UsageError
 from qitos.core.usage import Usage
+from qitos.engine.inputs import Files
 from qitos.engine.review import Question
 from qitos.engine.workspace import Workspace
 from qitos.service.background import BackgroundService
 from qitos.service.results import save_result
+from qitos.service.runs import Launch
 from qitos_orchestrator.archive import Found
 
 POLL_SECONDS = 0.05
@@ -47,7 +49,16 @@ class RunResult:
     @classmethod
     def _of(cls, record: RunRecord) -> Self:
         summary: dict[str, Any] = record.summary() | {"usage": record.usage}
-        return cls(**{field.name: summary[field.name] for field in fields(cls)})
+        if (output := record.spec.typed) and record.answer is not None:
+            try:
+                summary["answer"] = output.value_of(record.answer)
+            except MalformedReply as problem:  # Its driver had only the schema.
+                summary |= {"status": "failed", "stop_reason": InvalidAnswer.code, "answer": None}
+                summary["error"] = (
+                    f"The answer does not fit {output.model}. {problem} With that module in their "
+                    "--app, the orchestrators ask again."
+                )
+        return cls(**{one.name: summary[one.name] for one in fields(cls)})
 
 
 @dataclass(frozen=True)
@@ -58,17 +69,25 @@ class RunSummary(RunResult):
     task: str
     created: float
     seconds: float
+    tags: dict[str, str] = field(default_factory=dict)
+    follows: str | None = None
+    """The run that it follows up."""
 
 
 class RunHandle:
     """One run, from `Client.submit` or `Client.get`."""
 
     def __init__(
-        self, service: BackgroundService, run_id: str, defaults: Arguments | None = None
+        self,
+        service: BackgroundService,
+        run_id: str,
+        defaults: Arguments | None = None,
+        launch: Launch | None = None,
     ) -> None:
         self.run_id = run_id
         self._service = service
         self._defaults = defaults or {}
+        self._output = launch and launch.record.spec.output  # Keeps its model from being collected.
 
     def _find(self) -> Found:
         return self._service.find(self.run_id)
@@ -139,6 +158,21 @@ class RunHandle:
         given = checked(flags, settings, "fork()")
         launch = self._service.fork(self._find(), at, instruction, run_id, given, self._defaults)
         return RunHandle(self._service, self._service.submit(launch), self._defaults)
+
+    def follow_up(
+        self,
+        task: str,
+        files: Files | None = None,
+        run_id: str | None = None,
+        *,
+        settings: Mapping[str, Any] | None = None,
+        **flags: Any,
+    ) -> "RunHandle":
+        """A new run with this one's method, settings, conversation and final files."""
+        service, given = self._service, checked(flags, settings, "follow_up()")
+        with service.naming(run_id):
+            launch = service.follow_up(self._find(), task, given, files, run_id, self._defaults)
+            return RunHandle(service, service.submit(launch), self._defaults, launch)
 
     def questions(self) -> list[Question]:
         """The plans and code that wait for approval, the oldest first."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -13,6 +13,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
 
 from qitos.cluster.store_url import StoreAway, StoreError, folder_of
 from qitos.core.resources import require_descriptors
+from qitos.engine.blobs import batched
 
 _S3: dict[str, Any] = {
     "client_options": {"allow_http": True, "timeout": timedelta(seconds=60)},
@@ -40,7 +41,7 @@ class Bucket:
         with self._explained():
             if self._folder:
                 self._folder.mkdir(exist_ok=True)
-                self._objects = obstore.store.LocalStore(self._folder)
+                self._objects = obstore.store.LocalStore(self._folder, automatic_cleanup=True)
             elif empty := [name for name in _aws_variables() if not os.environ[name]]:
                 raise StoreError(f"{empty[0]} is empty. Give it a value, or unset it.")
             else:
@@ -96,6 +97,19 @@ class Bucket:
         """The first writer wins."""
         with self._explained(), suppress(AlreadyExistsError):
             self._objects.put(name, content, mode="create")
+
+    def delete(self, names: Sequence[str]) -> None:
+        """Any of them may have gone already."""
+        with self._explained():
+            for some in batched(names, 1 if self._folder else 1000):
+                with suppress(FileNotFoundError):
+                    self._objects.delete(some)
+
+    def walk(self, folder: str) -> Iterator[str]:
+        """The whole names of all objects below a folder, in any order."""
+        with self._explained():
+            for page in self._objects.list(folder, chunk_size=1000):
+                yield from (one["path"] for one in page)
 
     def names(self, folder: str) -> Iterator[str]:
         """In ascending order, and from S3 only as many pages as are used."""

@@ -175,6 +175,10 @@ class JobStore:
         given = (claim.job_id, claim.owner, outcome, keep, worker_key(worker), timestamp())
         self._connection.start("settle", *given, *failure)
 
+    def forget(self, nonce: str, keys: Iterable[str]) -> None:
+        """RQ keeps a job's arguments for a while after its end."""
+        self._connection.run_each("forget_job", [(_job_id(nonce, key),) for key in keys])
+
     def sweep(self) -> None:
         """Put the jobs whose leases have run out back in their queues."""
         self._connection.start("sweep")

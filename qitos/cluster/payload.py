@@ -17,6 +17,7 @@ from qitos.engine.budget import RuntimeBudget
 from qitos.engine.review import Topic
 from qitos.engine.routing import Router
 from qitos.engine.session import Session, Ticket
+from qitos.engine.trace import Trace
 from qitos.engine.versions import Versions
 
 # On fakeredis the workers are threads of this process, so any model can serve them as it is.
@@ -63,6 +64,8 @@ def job_payload(
         "review": session.review,
         "options": session.options.model_dump(exclude_defaults=True),
         "inputs": session.inputs,
+        "context": session.context,
+        "trace": vars(session.trace),
         "store": store,
         "code": code or {},
     }
@@ -102,6 +105,8 @@ class ReceivedJob:
     inputs: str
     version: int
     store: str | None
+    context: dict[str, Any]
+    trace: Trace
 
 
 def read_job(payload: dict[str, Any], local: LocalSetup) -> ReceivedJob:
@@ -126,6 +131,8 @@ def read_job(payload: dict[str, Any], local: LocalSetup) -> ReceivedJob:
             payload["inputs"],
             payload["version"],
             payload.get("store"),
+            payload["context"],
+            Trace(**payload["trace"]),
         )
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise JobRefused(f"The job is malformed: {type(error).__name__}: {error}") from None

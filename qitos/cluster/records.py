@@ -7,10 +7,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from qitos.core import clock, formats, jsontext
-from qitos.core.errors import UsageError
+from qitos.core.errors import InvalidAnswer, UsageError
 from qitos.core.model import ModelSpec
 from qitos.core.options import RunOptions
+from qitos.core.particulars import Particulars
 from qitos.core.usage import Usage
+from qitos.engine.answering import Turn
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.inline import new_run_id
 from qitos.engine.review import Topic
@@ -22,7 +24,7 @@ class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class RunSpec(_Stored):
+class RunSpec(_Stored, Particulars):
     """What to run. Code appears by its name in the catalog, and no secret appears at all."""
 
     task: str
@@ -42,6 +44,14 @@ class RunSpec(_Stored):
     budget: RuntimeBudget = RuntimeBudget()
     options: RunOptions = RunOptions()
     files: str = ""
+    given: str | None = None
+    """Where a follow-up starts from a model's files: those that the user gave."""
+    conversation: list[Turn] = []
+    """What was said before `task`."""
+    follows: list[str] = []
+    """The runs of that conversation, the first one first."""
+    caller: dict[str, str] = {}
+    """The span that it was started in."""
     store: str | None = None
     """The id of the store that has its files, in place of Redis. Never a URL."""
     review: list[Topic] = []
@@ -50,6 +60,10 @@ class RunSpec(_Stored):
     """One of many: its jobs give way to others, and it waits out an endpoint's absence."""
     retention: float = 24 * 3600
     """Seconds that the finished run stays in Redis."""
+
+    @property
+    def inputs(self) -> str:
+        return self.files if self.given is None else self.given
 
 
 class Fork(_Stored):
@@ -99,6 +113,11 @@ class RunRecord(_Stored):
     def ended(self) -> bool:
         return self.status not in ("queued", "running", "waiting")
 
+    @property
+    def has_result(self) -> bool:
+        """Whether its method came to an end, and so left final files."""
+        return self.status in ("completed", "incomplete") or self.stop_reason == InvalidAnswer.code
+
     def changed(self, **fields: Any) -> "RunRecord":
         return self.model_copy(update=fields)
 
@@ -136,6 +155,8 @@ class RunRecord(_Stored):
             "state": self.state or {},
             "method": self.spec.method,
             "task": self.spec.task,
+            "tags": self.spec.tags,
+            "follows": self.spec.follows[-1] if self.spec.follows else None,
             "created": self.created,
             "code": self.code,
             "seconds": round(self.seconds, 3),

@@ -1,6 +1,6 @@
 """The runs in a cluster: their records, their journals, and the leases of their drivers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from qitos.cluster.connection import Connection
@@ -18,7 +18,8 @@ from qitos.core import jsontext
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import QitosError, UsageError
 from qitos.core.host import FileCacheSettings
-from qitos.engine.blobs import Blobs
+from qitos.engine import events
+from qitos.engine.blobs import Blobs, batched
 from qitos.engine.file_cache import CachedBlobs
 from qitos.engine.journal import Entry
 from qitos.engine.workspace import Workspace
@@ -56,7 +57,7 @@ class RunStore:
     def __init__(self, connection: Connection, freight: Freight, jobs: JobStore) -> None:
         self._connection = connection
         self._freight = freight
-        self._on_this_host: Blobs | None = None
+        self._on_this_host: Callable[[str], Blobs] | None = None
         self._jobs = jobs
 
     def read(self, run_id: str) -> RunRecord | None:
@@ -67,18 +68,33 @@ class RunStore:
         found = self._connection.run("list_runs", most, *USAGE_FIELDS)
         return [record for fields in found if (record := _record(fields))]
 
+    def every(self) -> Iterator[RunRecord]:
+        """But for evaluations' samples, which are in no list."""
+        ids = self._connection.call("ZRANGE", self._connection.key("runs"), 0, -1)
+        for some in batched(ids, 100):
+            found = self._connection.run_each("read_run", [(one, *USAGE_FIELDS) for one in some])
+            yield from filter(None, map(_record, found))
+
+    def unfinished_journals(self) -> Iterator[tuple[RunRecord, list[Entry]]]:
+        """Of the runs whose files are in a store."""
+        for record in self.every():
+            if record.spec.store and not record.ended:
+                yield record, self.journal(record.run_id).entries()
+
     def is_driven(self, run_id: str) -> bool:
         """A cancelled run still is, until its driver has written its last entry."""
         return bool(self._connection.run("is_driven", run_id))
 
-    def keep_files_in(self, shared: Blobs) -> None:
-        """For a cluster that is all on this host, whose Redis need hold no file in memory."""
-        self._on_this_host = shared
+    def keep_files_in(self, files_of: Callable[[str], Blobs]) -> None:
+        """By nonce. For a cluster that is all on this host, whose Redis need hold no file."""
+        self._on_this_host = files_of
 
-    def _files(self, run_id: str, cancel: CancelToken, store: Store | None) -> Blobs:
+    def _files(self, run_id: str, nonce: str, cancel: CancelToken, store: Store | None) -> Blobs:
         if store:
-            return StoreBlobs(store, cancel)
-        return self._on_this_host or RedisBlobs(self._freight, run_id, cancel)
+            return StoreBlobs(store, cancel, nonce)
+        if self._on_this_host:
+            return self._on_this_host(nonce)
+        return RedisBlobs(self._freight, run_id, cancel)
 
     def journal(
         self,
@@ -92,7 +108,7 @@ class RunStore:
 
         Its files are in `store`, or else in Redis.
         """
-        files = self._files(run_id, cancel or CancelToken(), store)
+        files = self._files(run_id, nonce, cancel or CancelToken(), store)
         return RedisJournal(self._connection, files, run_id, nonce, fence)
 
     def worker_journal(
@@ -104,10 +120,10 @@ class RunStore:
         store: Store | None,
     ) -> WorkerJournal:
         run_id, older = job.run_id, job.version < 4
-        files = self._files(run_id, cancel, store)
+        files = self._files(run_id, job.nonce, cancel, store)
         if older:
             files = BlobsOfOlderRun(self._freight, run_id, cancel)
-        if files is not self._on_this_host:
+        if older or store or not self._on_this_host:
             files = CachedBlobs(files, cache, cancel)
         journal = WorkerJournal(self._connection, files, run_id, job.nonce, cancel, blank)
         journal.for_older_release = older
@@ -171,6 +187,20 @@ class RunStore:
     def forget(self, run_id: str) -> None:
         """Delete a run that has ended and been copied into history."""
         self._connection.run("forget", run_id)
+
+    def delete(self, record: RunRecord) -> bool:
+        """False if it is under way. Orchestrators learn of it, also if Redis no longer has it."""
+        happened = (entry.event for entry in self.journal(record.run_id).entries())
+        jobs = [job for one in happened if isinstance(one, events.Submitted) for job in one.jobs]
+        if not self._connection.run("delete_run", record.run_id, record.nonce):
+            return False
+        self._jobs.forget(record.nonce, ["", *(job["key"] for job in jobs)])
+        return True
+
+    def deleted_since(self, after: int) -> tuple[list[str], int]:
+        """The nonces of the runs that were deleted, and the next `after`."""
+        until, nonces = self._connection.run("deleted_since", after)
+        return [nonce.decode() for nonce in nonces], int(until)
 
     def acquire(
         self,

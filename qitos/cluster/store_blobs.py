@@ -2,14 +2,15 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby
 
 from qitos.cluster.store import Download, Store, side_by_side
+from qitos.cluster.store_holds import Holds
 from qitos.cluster.store_url import StoreAway
 from qitos.core.cancel import CancelToken, one_at_a_time
-from qitos.engine.blobs import Blobs, BlobSource, Chunk, bundled, cut
+from qitos.engine.blobs import Blobs, BlobSource, Chunk, batched, bundled, cut
 
 _PATIENCE = 120
 _CHUNKS_BEFORE_CANCEL = 16
@@ -28,9 +29,9 @@ def _bundles(digests: Collection[str]) -> dict[str, list[str]]:
 
 
 class StoreBlobs(Blobs):
-    def __init__(self, store: Store, cancel: CancelToken | None = None) -> None:
-        """A live run gives its `cancel`, and then waits through an outage."""
-        self._store = store
+    def __init__(self, store: Store, cancel: CancelToken | None = None, holder: str = "") -> None:
+        """`holder` is a run's nonce. A live one gives its `cancel`, and waits through an outage."""
+        self._store, self._holder = store, holder
         self._cancel = cancel or CancelToken()
         self._patience = _PATIENCE if cancel else 0
 
@@ -70,6 +71,8 @@ class StoreBlobs(Blobs):
 
     def _take(self, digests: Collection[str], source: BlobSource) -> None:
         bucket, bundles = self._store.bucket, _bundles(digests)
+        if self._holder and digests:
+            Holds(self._store).add(self._holder, digests, self._cancel)
         for marker in self._absent(bundles):
             # Hundreds of samples may bring the same files at once.
             with one_at_a_time((self._store, marker), self._cancel):
@@ -79,6 +82,14 @@ class StoreBlobs(Blobs):
                     self._upload(source.chunks([named[name] for name in lacking]))
                     if marker not in named:
                         bucket.write(marker, b"")
+
+    def delete(self, digests: Sequence[str], before_each: Callable[[], None]) -> None:
+        """No bundle says what it answers for, so all of them go first."""
+        bucket = self._store.bucket
+        bundles = list(bucket.walk("bundles")) if digests else []
+        for some in batched([*bundles, *map(_name, digests)], 1000):
+            before_each()
+            bucket.delete(some)
 
     def _absent(self, names: Collection[str]) -> list[str]:
         found = side_by_side(self._store.bucket.has, names)

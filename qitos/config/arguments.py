@@ -11,6 +11,7 @@ from qitos.cluster.own_models import portable_spec
 from qitos.config.file import spelled
 from qitos.core.errors import UsageError
 from qitos.core.model import as_model
+from qitos.core.particulars import CHECKS
 
 Arguments = Mapping[str, Any]
 """By the name of the setting. `config` names the file, and `set` holds what `--set` takes."""
@@ -38,10 +39,17 @@ def plain(arguments: Arguments) -> dict[str, Any]:
         url = arguments.get("base_url") or spec.full_url
         arguments = {**arguments, "model": spec.model, "base_url": url, "model_object": model}
     return {
-        name: value if name in INTERNAL else _plain(value)
+        name: value if name in INTERNAL or name in CHECKS else _plain(value)
         for name, value in arguments.items()
         if value is not None
     }
+
+
+def over(defaults: Arguments, given: Arguments) -> dict[str, Any]:
+    """Tags and context merge key by key. Anything else that is given replaces its default."""
+    both = {"tags", "context"} & defaults.keys() & given.keys()
+    merged = {name: CHECKS[name](defaults[name]) | CHECKS[name](given[name]) for name in both}
+    return {**defaults, **given, **merged}
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Reading a YAML file of settings, and checking its keys."""
 
 import difflib
+import json
 import os
 import re
 from collections.abc import Container, Iterable, Mapping
@@ -75,6 +76,25 @@ def read_yaml(path: str, flag: str) -> dict[str, Any]:
         problem = str(error).splitlines()[0]
         raise UsageError(f"{path} is not valid YAML: {problem}. Save it as UTF-8.") from None
     return section(loaded, path)
+
+
+def read_schema(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """JSON, or YAML by its suffix."""
+    file = Path(path).expanduser()
+    try:
+        content = file.read_bytes()
+        is_yaml = file.suffix.lower() in (".yaml", ".yml")
+        schema = yaml.load(content, _Loader) if is_yaml else json.loads(content)
+    except OSError as error:
+        raise UsageError(f"Cannot read the schema {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise UsageError(f"The schema {path} is not UTF-8. Save it as that.") from None
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        problem = " ".join(str(error).split())
+        raise UsageError(f"The schema {path} cannot be parsed: {problem}.") from None
+    if not isinstance(schema, dict):
+        raise UsageError(f'The schema {path} must be an object, such as {{"type": "array"}}.')
+    return schema
 
 
 def validated(schema: type[M], values: Mapping[str, Any], where: str) -> M:

@@ -9,10 +9,19 @@ from typing import Any
 from qitos.cluster.address import Address
 from qitos.cluster.keyring import EndpointKey
 from qitos.cluster.own_models import portable_spec
-from qitos.config.arguments import ADDING, INTERNAL, SHORT_NAMES, Arguments, assignments, plain
+from qitos.config.arguments import (
+    ADDING,
+    INTERNAL,
+    SHORT_NAMES,
+    Arguments,
+    assignments,
+    over,
+    plain,
+)
 from qitos.config.file import (
     dotted,
     read_config,
+    read_schema,
     read_yaml,
     refuse_unknown,
     section,
@@ -25,9 +34,10 @@ from qitos.core.errors import UsageError
 from qitos.core.host import SERVER_NAME, McpServer
 from qitos.core.model import LLM
 from qitos.core.options import Sizes
+from qitos.core.particulars import CHECKS
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.building import parameters
-from qitos.engine.catalog import load
+from qitos.engine.catalog import Catalog, load
 from qitos.engine.routing import NO_MODEL
 from qitos.kit.specialists.team import BUILT_IN
 from qitos.recipes.methods import all_parameters, built_in_catalog, method_name, method_parameters
@@ -135,10 +145,13 @@ def _parameters_of(named: Arguments) -> set[str]:
     """Of the method, agent and critics that the settings name."""
     code = validated(
         Settings,
-        {key: named[key] for key in named.keys() & {"method", "agent", "critics"}},
+        {key: named[key] for key in named.keys() & {"method", "agent", "critics", "apps"}},
         "the settings",
     )
     classes = [load(one) for one in [code.agent_target or "", *code.critics] if ":" in one]
+    if code.agent and not code.agent_target:
+        offered, name = Catalog(code.apps), f"agent {code.agent.removeprefix('agent ')}"
+        classes += [offered[name]] if name in offered else []
     found = {name for one in classes for name in parameters(one)}
     if code.method and not code.agent:
         found |= method_parameters(method_name(code.method))
@@ -165,6 +178,9 @@ def _overlay(fields: dict[str, Any], layer: Arguments) -> None:
             merged |= {key: value} if key else _group(group, value)
             if group == "web":
                 merged["allow"] = _listed(merged.get("allow"))
+        elif name in CHECKS:
+            is_file = name == "output" and isinstance(value, str | os.PathLike)
+            fields |= over(fields, {name: CHECKS[name](read_schema(value) if is_file else value)})
         elif name in KEYS:
             fields[name] = value
 

@@ -15,6 +15,7 @@ from qitos.config.process import ProcessSettings
 from qitos.core.host import HostSettings
 from qitos.core.model import ModelSpec
 from qitos.core.options import RunOptions
+from qitos.core.particulars import Particulars, checked_context, checked_tags
 from qitos.core.tuning import MOST_PROCESSES
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.review import Topic
@@ -28,7 +29,7 @@ BUDGETS = {
 """Each setting with its field of `RuntimeBudget`."""
 
 
-class Settings(HostSettings, RunOptions):
+class Settings(HostSettings, RunOptions, Particulars):
     """`HostSettings` stay on this host, and `RunOptions` travel with the run and its jobs."""
 
     name: Any = None
@@ -119,6 +120,15 @@ class Settings(HostSettings, RunOptions):
         for key, value in self.model_dump(include=set(fields), exclude_unset=True).items():
             fields[key] = fields[key] | value if isinstance(value, dict) else value
         return RunOptions(**fields)
+
+    def particulars(self, base: Particulars | None = None) -> dict[str, Any]:
+        """Tags and context add to those of `base`, key by key."""
+        base = base or Particulars()
+        return {
+            "output": self.output or base.output,
+            "context": checked_context(base.context | self.context),
+            "tags": checked_tags(base.tags | self.tags),
+        }
 
     def host(self) -> HostSettings:
         return HostSettings(**{name: getattr(self, name) for name in HostSettings.model_fields})

@@ -119,6 +119,14 @@ class RateLimited(ModelError):
     ends_run = True
 
 
+class InvalidAnswer(QitosError):
+    """The answer never fitted the run's `output`. `details["text"]` holds it."""
+
+    code = "invalid_answer"
+    result: Any = None
+    """The run's result, without its answer."""
+
+
 class JobFailed(QitosError):
     """A job raised an exception, or kept killing the process that ran it."""
 

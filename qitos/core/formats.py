@@ -62,20 +62,35 @@ def _with_chunks(database: Any) -> Any:
     return database
 
 
+def _with_holds(database: Any) -> Any:
+    """The blobs that a run has asked for. Once it has ended, its journal names them all."""
+    database.execute("CREATE TABLE holds (nonce TEXT NOT NULL, marks TEXT NOT NULL)")
+    database.execute("CREATE INDEX holds_by_run ON holds (nonce)")
+    for name, change in (("ends", "UPDATE OF status"), ("arrives_ended", "INSERT")):
+        database.execute(
+            f"CREATE TRIGGER run_{name} AFTER {change} ON runs "
+            "WHEN new.status NOT IN ('queued', 'running', 'waiting') "
+            "BEGIN DELETE FROM holds WHERE nonce = new.nonce; END"
+        )
+    return database
+
+
 # 2: `spec.options`. 3: more settings of models, and the kinds of tokens in any usage.
 # 4: its files are shared between runs, and its messages and state refer to its journal.
 # 5: the versions of its code, and time limits.
-RUN_RECORD = Format(_unchanged, _unchanged, _unchanged, _unchanged)
+# 6: its conversation, output, context, tags and caller.
+RUN_RECORD = Format(_unchanged, _unchanged, _unchanged, _unchanged, _unchanged)
 JOB = Format(
     lambda job: {"review": [], "options": {}, "inputs": "", "standing": {}} | job,
     _with_text_tools,
     _with_old_limits,
     lambda job: {"code": {}} | job,
+    lambda job: {"context": {}, "trace": {}} | job,
 )
 JOURNAL = Format(_unchanged)  # 2: a call's messages refer to earlier entries
 WORKSPACE = Format(_unchanged, _unchanged)  # 2: symbolic links. 3: changes to a `base`.
 # An upgrade takes and returns the SQLite connection, within a transaction.
-HISTORY = Format(_with_chunks)
+HISTORY = Format(_with_chunks, _with_holds)
 STORE = Format()
 EXPORT = Format()
 # 3: kinds of tokens. 4: whole questions, and several scores in a row.

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Literal, TypeVar
 
@@ -140,14 +141,18 @@ def _call(
         control = CallControl(
             session.cancel, gate, before_send, report, session.bulk, writer, get_blob
         )
+        send = partial(_complete, scope, model, request, request_id, control, native)
+        if spans := session.spans:
+            send = partial(spans.call, scope._key, model, request, request_id, send)
         try:
             # An endpoint has a deadline and shared limits. A user's own function has neither.
             with session.cancel.off_the_clock() if model.spec else nullcontext():
-                sent, reply = _complete(scope, model, request, request_id, control, native)
+                sent, reply = send()
         except QitosError as error:
             if (usage := error.details.pop("usage", None)) and session.counts_token_kinds:
                 message = f"A call of {request.role} failed, and its tokens count all the same."
                 paid = events.Warned(role=request.role, message=message, failed_call_usage=usage)
+                paid.model = model.spec.model if model.spec else None
                 session.journal.put(Entry.of(keys.for_event(path, paid.kind, time.time_ns()), paid))
             raise
         if writer and not writer.written:  # This model cannot stream.

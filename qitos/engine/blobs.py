@@ -62,6 +62,28 @@ def bundled(digests: Collection[str]) -> dict[str, list[str]]:
     return {digest_of("".join(one).encode()): one for one in (list(own) for _, own in groups)}
 
 
+class Marks:
+    """A set of blobs, by the starts of their digests. A stray match only keeps one for longer."""
+
+    def __init__(self, *spelled: str) -> None:
+        self._starts: set[str] = set()
+        for one in spelled:
+            self.add(one)
+
+    @staticmethod
+    def spelled(digests: Collection[str]) -> str:
+        return "".join([digest[:8] for digest in digests])
+
+    def add(self, spelled: str) -> None:
+        self._starts.update(spelled[at : at + 8] for at in range(0, len(spelled), 8))
+
+    def __contains__(self, digest: str) -> bool:
+        return digest[:8] in self._starts
+
+    def among(self, digests: Collection[str]) -> bool:
+        return any(digest in self for digest in digests)
+
+
 def in_batches(chunks: Iterable[Chunk], most_bytes: int) -> Iterator[list[tuple[Chunk, bytes]]]:
     """Each chunk without its data, and its frame. A batch ends once it has `most_bytes`."""
     batch, size = [], 0

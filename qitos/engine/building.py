@@ -61,6 +61,13 @@ def _taken_by(code: type, settings: Mapping[str, Any]) -> dict[str, Any]:
     return taken
 
 
+def fresh_copy(agent: Agent) -> Agent:
+    """So that runs and jobs that use one agent at once share no conversation."""
+    fresh = copy.copy(agent)
+    fresh.memory, fresh.history = copy.deepcopy((agent.memory, agent.history))
+    return fresh
+
+
 def build_method(
     code: Agent | type[Agent],
     settings: Mapping[str, Any],
@@ -81,7 +88,7 @@ def build_method(
         objects = {name: value for name, value in given.items() if name in known}
         agent: Agent = _construct(code, _taken_by(code, plain) | objects)
     else:
-        agent = copy.copy(code)
+        agent = fresh_copy(code)
     built = [_construct(critic, _taken_by(critic, settings)) for critic in critics]
     if not critics:
         built = [_reconfigured(critic, settings) for critic in agent.default_critics()]

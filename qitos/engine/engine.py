@@ -1,60 +1,41 @@
 """The one loop: check the budget, decide, act, reduce, ask the critics, check for a stop."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from qitos.core.agent import AgentModule
 from qitos.core.decision import BLOCKED, Action, Decision
 from qitos.core.errors import BudgetExceeded, TruncatedReply, UsageError
 from qitos.core.history import History, HistoryPolicy
 from qitos.core.host import HostSettings
+from qitos.core.keywords import first_state, particulars_in
 from qitos.core.memory import MemoryRecord
 from qitos.core.options import RunOptions
+from qitos.core.particulars import Particulars
 from qitos.core.prompts import check_overrides
 from qitos.core.state import StateSchema
 from qitos.core.tool import ToolRegistry
 from qitos.core.usage import Usage
 from qitos.core.watchdog import Watch
 from qitos.engine import events, hooks
+from qitos.engine.answering import answered
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.conversation import Conversation
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
 from qitos.engine.deciding import next_decision
-from qitos.engine.inline import inline_runtime
+from qitos.engine.inline import inline_runtime, traced_run
 from qitos.engine.inputs import Files, check_task
 from qitos.engine.jobs import Job
+from qitos.engine.result import EngineResult as EngineResult
+from qitos.engine.result import StepRecord as StepRecord
 from qitos.engine.routing import Router
 from qitos.engine.runtime import Runtime, activated, active_runtime
-from qitos.engine.workspace import Workspace
 
 StateT = TypeVar("StateT")
-
-
-@dataclass(frozen=True)
-class StepRecord:
-    step: int
-    decision: Decision[Any]
-    results: list[Any]
-    verdict: CriticResult | None
-
-
-@dataclass
-class EngineResult(Generic[StateT]):
-    state: StateT
-    answer: Any = None
-    status: Literal["completed", "incomplete"] = "completed"
-    stop_reason: str = "final"
-    records: list[StepRecord] = field(default_factory=list)
-    run_id: str = ""
-    usage: Usage = field(default_factory=Usage)
-    files: Workspace = field(default_factory=Workspace)
-
-    @property
-    def step_count(self) -> int:
-        return len(self.records)
 
 
 class Engine(Generic[StateT]):
@@ -93,38 +74,65 @@ class Engine(Generic[StateT]):
     ) -> EngineResult[StateT]:
         """Run here, or with jobs on `cluster`: a Redis URL or a `FakeCluster`.
 
-        `options=RunOptions(...)` is the run's. Other keywords go to the agent's `init_state`.
-        Called from inside another run, this is a part of that run and shares its files.
+        `options=RunOptions(...)`, `output=`, `context=` and `tags=` are the run's. Other keywords
+        go to the agent's `init_state`. Called from inside another run, this is a part of that run
+        and shares its files.
         """
         check_task(task)
         ours = isinstance(state_options.get("options"), RunOptions)
         options: RunOptions = state_options.pop("options") if ours else RunOptions()
         check_overrides(options.prompts)
-        outer = active_runtime()
+        asked, outer = particulars_in(state_options, self.agent), active_runtime()
         if cluster is not None or (options.has_environment and not outer):
             from qitos.client import run_engine
 
-            return run_engine(self, task, cluster, files, run_id, host, state_options, options)
-        if outer:
+            given = (cluster, files, run_id, host, state_options, options, asked)
+            result = run_engine(self, task, *given)
+        elif outer:
             limited = self.budget.limits_spending or self.budget.max_seconds
-            if files or run_id or host or ours or limited:
+            if files or run_id or host or ours or limited or asked.context or asked.tags:
                 raise UsageError(
-                    "A run inside another has the outer run's files, host, options, run_id and "
-                    "budget, apart from max_steps. Give these to the outer run."
+                    "A run inside another has the outer run's files, host, options, context, tags, "
+                    "run_id and budget, apart from max_steps. Give these to the outer run."
                 )
             inner = outer.inner(outer.next_path())
             try:
-                result = self.run_in(inner, task, **state_options)
+                result = self._answer(inner, task, asked, state_options)
             except Exception:
                 outer.adopt_failures(inner)
                 raise
             inner.confirm_failures()
             outer.files = inner.files
-            return result
-        with inline_runtime(
-            files=files, host=host, budget=self.budget, run_id=run_id, options=options
-        ) as root:
-            return self.run_in(root, task, **state_options)
+        else:
+            result = self._run_inline(task, files, run_id, host, state_options, options, asked)
+        if asked.typed and result.answer is not None:
+            result.answer = asked.typed.value_of(result.answer)
+        return result
+
+    def _run_inline(
+        self,
+        task: str,
+        files: Files | None,
+        run_id: str | None,
+        host: HostSettings | None,
+        state_options: dict[str, Any],
+        options: RunOptions,
+        asked: Particulars,
+        prepare: Callable[[Runtime], None] = lambda root: None,
+    ) -> EngineResult[StateT]:
+        given: dict[str, Any] = {"files": files, "host": host, "run_id": run_id, "options": options}
+        with inline_runtime(**given, budget=self.budget, context=asked.context) as root:
+
+            def work() -> EngineResult[StateT]:
+                prepare(root)
+                return self._answer(root, task, asked, state_options)
+
+            return traced_run(root.session, self.agent.name, asked.tags, work)
+
+    def _answer(
+        self, runtime: Runtime, task: str, asked: Particulars, state_options: dict[str, Any]
+    ) -> EngineResult[StateT]:
+        return answered(runtime, partial(self.run_in, runtime, **state_options), task, asked.typed)
 
     def run_in(self, runtime: Runtime, task: str, **state_options: Any) -> EngineResult[StateT]:
         runtime.models = runtime.models.overlaid(self.agent.llm, self.agent.roles)
@@ -155,7 +163,7 @@ class _Run(Generic[StateT]):
         history = self.agent.history if self.agent.history is not None else History()
         history.reset()
         self.conversation = Conversation(history, engine.history_policy)
-        self.state = self.agent.init_state(task, **options)
+        self.state: StateT = first_state(self.agent.init_state, task, options)
         self._configure(engine.budget.max_steps)
         self.observation: dict[str, Any] = {"task": task, "step": 0, "action_results": []}
         self.records: list[StepRecord] = []

@@ -200,6 +200,7 @@ class Notice(JournalEvent):
 class Warned(Notice, kind="warning"):
     failed_call_usage: dict[str, Any] | None = None
     """What a call that failed was billed, as for a refusal."""
+    model: str | None = None
 
 
 class Retried(Notice, kind="retry"): ...

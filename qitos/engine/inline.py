@@ -2,19 +2,25 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
-from qitos.core.errors import Cancelled
+from qitos.core import clock, telemetry
+from qitos.core.errors import Cancelled, QitosError
 from qitos.core.host import HostSettings
 from qitos.core.model import LLM
 from qitos.core.options import RunOptions
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.inputs import Files, gather
 from qitos.engine.journal import MemoryJournal
+from qitos.engine.result import EngineResult
 from qitos.engine.routing import Router
 from qitos.engine.runtime import Runtime, activated
 from qitos.engine.session import Session
+from qitos.engine.trace import Trace
+
+StateT = TypeVar("StateT")
 
 
 def new_run_id() -> str:
@@ -31,19 +37,23 @@ def inline_runtime(
     run_id: str | None = None,
     journal: MemoryJournal | None = None,
     options: RunOptions | None = None,
+    context: dict[str, Any] | None = None,
 ) -> Iterator[Runtime]:
     """Make `runtime()` work in a block. Given an earlier `journal`, the block replays it."""
     journal = journal or MemoryJournal()
     options = options or RunOptions()
     inputs = gather(files, most=options.file_limits).copied_to(journal)
+    run_id, nonce = run_id or new_run_id(), secrets.token_hex(8)
     session = Session(
-        run_id or new_run_id(),
-        secrets.token_hex(8),
+        run_id,
+        nonce,
         journal,
         host=host or HostSettings(),
         budget=budget or RuntimeBudget(),
         options=options,
         inputs=inputs.digest,
+        context=context or {},
+        spans=Trace(telemetry.caller()).spans(run_id, nonce, "inline"),
     )
     root = Runtime(session, Router().overlaid(llm), inputs)
     try:
@@ -51,3 +61,22 @@ def inline_runtime(
             yield root
     finally:
         session.cancel.cancel(Cancelled("The run has ended."))
+
+
+def traced_run(
+    session: Session, method: str, tags: dict[str, str], work: Callable[[], EngineResult[StateT]]
+) -> EngineResult[StateT]:
+    if not (spans := session.spans):
+        return work()
+    started, outcome = clock.now(), dict[str, Any](status="cancelled")
+    try:
+        with spans.inside(""):
+            result = work()
+        outcome = {"status": result.status, "stop_reason": result.stop_reason}
+        return result
+    except Exception as error:
+        code = error.code if isinstance(error, QitosError) else type(error).__name__
+        outcome = {"status": "failed", "error": {"code": code, "message": str(error)}}
+        raise
+    finally:
+        spans.run(started, method, tags, outcome, session.journal.spent())

@@ -65,6 +65,8 @@ def _plain(blobs: Blobs | None, value: Any) -> Any:
         return value.to_json()
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)  # A set's own order differs between processes.
+    if isinstance(value, type):
+        return str(value)
     if hasattr(value, "tolist"):  # NumPy
         return value.tolist()
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")

@@ -57,3 +57,44 @@ cut: |
 
 timed_out: |-
   {{ name }} was stopped at its time limit of {{ seconds }} s. It may have had some or all of its effect.
+
+# The task of a follow-up, or of a request to `qitos serve`. It only grows at its end.
+conversation: |
+  This is a conversation. You are the assistant, and your task is the user's last message. Follow
+  any system message. The rest is what has been said and done so far.
+
+  {% for turn in turns %}
+  <{{ turn.role }}>
+  {{ turn.text }}
+  {% if turn.changed %}
+  [Changed files: {{ turn.changed | join(", ") }}]
+  {% endif %}
+  </{{ turn.role }}>
+
+  {% endfor %}
+  <user>
+  {{ task }}
+  </user>
+
+typed: |
+  {{ task }}
+
+  The final answer must be JSON, and nothing else, that fits this JSON Schema:
+  {{ schema }}
+
+retype: |
+  This task has been answered, but not in the form that it needs.
+
+  <task>
+  {{ task }}
+  </task>
+
+  <answer>
+  {{ answer }}
+  </answer>
+
+  The problem: {{ problem }}
+
+  Give that answer as JSON, and nothing else, that fits this JSON Schema. Keep what it says, and
+  invent no facts.
+  {{ schema }}

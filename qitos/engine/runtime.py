@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,7 +31,7 @@ from qitos.core.resources import raise_shortage
 from qitos.core.text import plain_answer
 from qitos.core.tool import ToolRegistry, explain
 from qitos.core.watchdog import Overrun, StartOver, Watch
-from qitos.engine import events, keys
+from qitos.engine import events, genai, keys
 from qitos.engine.active import activated as activated
 from qitos.engine.active import active_runtime as active_runtime
 from qitos.engine.asking import PROMPTS, ask_until
@@ -85,8 +85,6 @@ class Runtime(Scope):
         self._aside: Runtime | None = None
         self._reusable: dict[str, str] = {}
         """The keys of the reusable jobs so far, by the hash of their input."""
-        self._key = ""
-        """Of the tool call, record or job that this is the runtime of."""
 
     def inner(self, path: str) -> "Runtime":
         inner = Runtime(self.session, self.models, self.files, path, self.standing)
@@ -114,6 +112,11 @@ class Runtime(Scope):
     @property
     def options(self) -> RunOptions:
         return self.session.options
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """A copy of the run's `context=`. It is the same on every host, and in no prompt."""
+        return dict(jsonable(self.session.context))
 
     @property
     def cancel(self) -> CancelToken:
@@ -204,7 +207,9 @@ class Runtime(Scope):
                 return {"failure": str(error)}
 
         try:
-            done = self._nested(events.Tool, described, invoke)
+            done = self._nested(
+                events.Tool, described, invoke, partial(genai.tool, action.name, action.args)
+            )
         except TooLarge as error:
             return Failure(str(error))
         if done.images:
@@ -221,6 +226,7 @@ class Runtime(Scope):
             events.Record,
             described,
             lambda _: {"value": jsonable(function(), self.session.journal)},
+            partial(genai.record, name),
         )
         return jsonable(done.value)  # A copy, so that the caller cannot change the journal.
 
@@ -229,13 +235,17 @@ class Runtime(Scope):
         event: type[NestedT],
         described: dict[str, Any],
         perform: Callable[["Runtime"], dict[str, Any]],
+        span: Callable[[Any], genai.Described],
     ) -> NestedT:
         path = self.next_path()
         inner = self.inner(path)
         given = fingerprint([described, self.files.digest])
         name = f"{event.kind} {described['name']}"
         inner._key = key = self.key_for(path, name, given, described.get("call"))
-        done, _ = self.once(key, lambda: event(**described, **inner.performing(perform)))
+        work: Callable[[], dict[str, Any]] = partial(inner.performing, perform)
+        if spans := self.session.spans:
+            work = partial(spans.part, key, self._key, span, work)
+        done, _ = self.once(key, lambda: event(**described, **work()))
         if done.files != self.files.digest:
             self.files = Workspace(self.session.journal, done.files)
         return done
@@ -299,7 +309,7 @@ class Runtime(Scope):
             key = self.key_for(path, f"job {job.label}", given)
         if job.reusable:
             self._reusable[given] = key
-        before = below(self.standing, path), self.sharing.for_a_job([args, kwargs])
+        before = below(self.standing, path), self.sharing.for_a_job([args, kwargs]), self._key
         return Ticket(key, kind, args, kwargs, job.label, job.lane, files, self.models, *before)
 
     def share(self, code: Any) -> str:
@@ -334,19 +344,23 @@ def perform_job(session: Session, ticket: Ticket) -> Entry:
             value = kind.function(*ticket.args, **ticket.kwargs)
         return {"value": jsonable(value, session.journal)}
 
+    def work() -> dict[str, Any]:
+        try:
+            return inner.performing(perform)
+        except Overrun as overrun:
+            raise explained(overrun) from None
+        except (Exception, SystemExit) as error:
+            raise_shortage(error, users_code=True)
+            if isinstance(error, QitosError):
+                raise
+            raise JobFailed(
+                f"{ticket.label} raised {type(error).__name__}: {error}",
+                traceback=traceback.format_exc(),
+            ) from error
+
     watch = Watch(inner.cancel, seconds, explained, bool(kind.time_limit))
-    try:
-        data = inner.performing(perform)
-    except Overrun as overrun:
-        raise explained(overrun) from None
-    except (Exception, SystemExit) as error:
-        raise_shortage(error, users_code=True)
-        if isinstance(error, QitosError):
-            raise
-        raise JobFailed(
-            f"{ticket.label} raised {type(error).__name__}: {error}",
-            traceback=traceback.format_exc(),
-        ) from error
+    span, spans = partial(genai.job, ticket.kind, ticket.label), session.spans
+    data = spans.part(ticket.key, ticket.parent, span, work) if spans else work()
     done = events.JobDone(**data, label=ticket.label, started=started, process=session.process)
     if session.compact and inner.sharing.first_call:
         done.first_call = inner.sharing.first_call

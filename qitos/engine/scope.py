@@ -34,6 +34,8 @@ class Scope:
         self.standing = standing or {}
         self.hash_of_call = CallHasher()
         self.sharing = Writer(session.journal.get)
+        self._key = ""
+        """Of the tool call, record or job that this is the scope of."""
         self._unconfirmed: list[Entry] = []
 
     def next_path(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from qitos.core.cancel import CancelToken
 from qitos.core.host import HostSettings
@@ -18,6 +18,10 @@ from qitos.engine.routing import Router
 from qitos.engine.sharing import Earlier
 from qitos.engine.standing import Standing
 from qitos.engine.streaming import Publish
+from qitos.engine.trace import Trace
+
+if TYPE_CHECKING:
+    from qitos.engine.spans import Spans
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Ticket:
     models: Router
     standing: Standing = field(default_factory=dict)
     earlier: Earlier | None = None
+    parent: str = ""
+    """The key of the tool call or job that submitted it, if any."""
 
 
 Deliver = Callable[[Ticket, Entry | BaseException], None]
@@ -65,7 +71,11 @@ class Session:
     """Only a run's driver can wait for a person."""
     options: RunOptions = field(default_factory=RunOptions)
     inputs: str = ""
-    """The digest of the files that the run began with."""
+    """The digest of the files that the user gave."""
+    context: dict[str, Any] = field(default_factory=dict)
+    trace: Trace = field(default_factory=Trace)
+    spans: "Spans | None" = None
+    """Present if this process traces."""
     under_way: list[str] = field(default_factory=list)
     """The keys of the model calls, tool calls and records that this process is making."""
     past: Past = field(default_factory=Past)

@@ -15,6 +15,7 @@ from qitos.core import clock, resources
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Halt, QitosError
 from qitos.core.release import VERSION
+from qitos_orchestrator.deletions import follow_deletions
 from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.history import HistoryStore, default_home
 from qitos_workers.executor import Executor
@@ -48,6 +49,7 @@ class ClusterNode(ExitStack):
                 self.cluster, history, name, store=local.store, lease=settings.lease
             )
             self.callback(self._driver.close)
+            self.callback(follow_deletions(self.cluster, history, local.store).stop)
             self.handler = partial(self._driver.drive_claim, local)
         else:
             self.handler = executor = self._executor(local)
@@ -57,7 +59,7 @@ class ClusterNode(ExitStack):
         if not (home := self._settings.embedded_in):
             return Executor(self.cluster, local, self._name, self._settings.among_hosts)
         history = self.enter_context(HistoryStore(home))
-        self.cluster.runs.keep_files_in(history)
+        self.cluster.runs.keep_files_in(history.files_of)
         return Executor(self.cluster, local, self._name, require_room=history.require_room)
 
     def _trouble(self) -> str | None:

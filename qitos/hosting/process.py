@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 
+from qitos.core import telemetry
 from qitos.core.tuning import loading_code, tune_interpreter
 from qitos_workers.child import await_settings
 
@@ -15,7 +16,7 @@ def main() -> int:
     tune_interpreter()
     receive, start_pulse = await_settings()  # Early, to die with its parent even while importing.
 
-    with loading_code():
+    with loading_code(), telemetry.own_process():
         from qitos.config.process import ProcessSettings
         from qitos.core import clock
         from qitos.core.errors import QitosError
@@ -68,4 +69,5 @@ def main() -> int:
 if __name__ == "__main__":
     status = main()
     sys.stdout.flush()
+    telemetry.flush()
     os._exit(status)  # A job that ignores cancellation must not keep the process alive.

@@ -1,6 +1,9 @@
 """Finding the answer in a model's free text, to score it or to count it as a vote."""
 
+import json
 import re
+from contextlib import suppress
+from typing import Any
 
 from qitos.kit.numerals import FORMULA, numerals, plain, value
 from qitos.kit.statements import SENTENCE_END, Statement, cleaned, statements
@@ -122,8 +125,22 @@ def _lone_letter(sentence: str, letters: str) -> str | None:
     return last[1] if is_introduced or not re.search(r"[a-z\d]", sentence) else None
 
 
+def _structured(text: str) -> Any:
+    """A JSON object, or a list of more than numbers, in which every field counts."""
+    stated = re.split(r"(?i)final answer[*_]*:[*_]*", text)[-1].strip()
+    with suppress(ValueError, RecursionError):
+        match data := json.loads(re.sub(r"\A```(json)?|```\Z", "", stated)):
+            case dict():
+                return data
+            case list() if not all(isinstance(one, int | float) for one in data):
+                return data
+    return None
+
+
 def ballot(text: str) -> str:
     """What a reply answers, in a form that is equal for replies that agree."""
+    if (data := _structured(text)) is not None:
+        return json.dumps(data, sort_keys=True, ensure_ascii=False)
     if _CODE.search(text) and "\\boxed" not in text:
         blocks = re.findall(r"^```\w*\n(.*?)^```", text, re.S | re.M) or [text]
         if all(one.guessed for one in statements(text.rpartition("```")[2])):

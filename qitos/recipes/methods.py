@@ -10,6 +10,7 @@ from importlib import import_module, metadata
 from qitos import recipes
 from qitos.core.agent import Agent, AgentModule
 from qitos.core.errors import UsageError
+from qitos.engine.answering import OUTPUT_ROLE
 from qitos.engine.building import NOT_SETTABLE, parameters
 from qitos.engine.catalog import Catalog
 from qitos.kit.acting import run_trial
@@ -106,6 +107,7 @@ def known_roles() -> tuple[str, ...]:
     roles = [role for method in METHODS.values() for role in method.role_names]
     roles += [f"specialist.{one.name}" for one in _SPECIALISTS]
     roles.append("eval.judge")  # An evaluation's scorer, whichever method it scores.
+    roles.append(OUTPUT_ROLE)
     prefixes = (role.rsplit(".", n)[0] for role in roles for n in range(role.count(".") + 1))
     return tuple(sorted(set(prefixes)))
 

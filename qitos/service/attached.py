@@ -12,21 +12,22 @@ from qitos.cluster.address import Address
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import process_name
 from qitos.cluster.records import RunSpec
+from qitos.core import telemetry
 from qitos.core.errors import QitosError
 from qitos.core.host import HostSettings
 from qitos.core.options import RunOptions
+from qitos.core.particulars import Particulars
 from qitos.core.terminal import say
 from qitos.engine import events
 from qitos.engine.blobs import SpooledBlobs
 from qitos.engine.engine import Engine, EngineResult
-from qitos.engine.inline import inline_runtime
 from qitos.engine.inputs import Files, gather
 from qitos.engine.journal import Entry
 from qitos.engine.workspace import Workspace
 from qitos.kit.environment import prepare_environment
 from qitos.recipes.methods import built_in_catalog
 from qitos.service.drivers import SharedDrivers
-from qitos.service.runs import record_for
+from qitos.service.run_ids import record_for
 from qitos_orchestrator.assembly import Assembly
 from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.history import HistoryStore, default_home
@@ -66,15 +67,13 @@ def run_engine(
     host: HostSettings | None,
     state_options: dict[str, Any],
     options: RunOptions | None = None,
+    asked: Particulars | None = None,
 ) -> EngineResult[StateT]:
     """A `run_id` that exists is resumed: the journal answers every call that it holds."""
-    options = options or RunOptions()
+    options, asked = options or RunOptions(), asked or Particulars()
     if cluster is None:  # The engine cannot prepare an environment: the sandbox is above it.
-        with inline_runtime(
-            files=files, host=host, budget=engine.budget, run_id=run_id, options=options
-        ) as root:
-            prepare_environment(root)
-            return engine.run_in(root, task, **state_options)
+        given = (files, run_id, host, state_options, options, asked)
+        return engine._run_inline(task, *given, prepare_environment)
     address, agent = Address.of(cluster), engine.agent
     inputs = gather(files, most=options.file_limits)
     local: LocalSetup = getattr(cluster, "local", None) or LocalSetup(built_in_catalog())
@@ -86,6 +85,8 @@ def run_engine(
         budget=engine.budget,
         options=options,
         files=inputs.digest,
+        caller=telemetry.caller(),
+        **vars(asked),
     )
     place = address, getattr(cluster, "home", None) or default_home()
     with _drivers.use(place, partial(_driver, *place)) as driver:

@@ -3,14 +3,13 @@
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
 from qitos.cluster.pieces import PieceStream
-from qitos.cluster.records import RunRecord
 from qitos.core.errors import Abandoned, Halt, UsageError
 from qitos.engine import events
 from qitos.engine.journal import Entry
@@ -28,21 +27,22 @@ class BackgroundService(Service):
         self._threads: dict[threading.Thread, Launch] = {}
         self._driven_on: WeakValueDictionary[str, Cluster] = WeakValueDictionary()
         """The cluster of each streamed run that a thread here has driven."""
+        self._driving: dict[str, Future[None]] = {}
         self._closed = False
-        self._starting = threading.Lock()
+        self._starting, self._naming = threading.Lock(), threading.Lock()
         self.callback(self._stop_driving)
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         if self._closed and not self.remote:  # A cluster's connection says so itself.
             raise UsageError("The client is closed. Make a new one.")
 
     def lookup(self, run_id: str) -> Found | None:
-        self._require_open()
+        self.require_open()
         return super().lookup(run_id)
 
-    def latest(self, most: int) -> list[RunRecord]:
-        self._require_open()
-        return super().latest(most)
+    def naming(self, run_id: str | None) -> AbstractContextManager[object]:
+        """Around a start: two threads that bring one id must not both find it free."""
+        return self._naming if run_id and not self.remote else nullcontext()
 
     def submit(self, launch: Launch) -> str:
         """Returns the run's id. A run that has ended, or has a driver, is left as it is."""
@@ -76,6 +76,10 @@ class BackgroundService(Service):
             self.history.require_room()  # That may be why.
         return stranded
 
+    def driving(self, run_id: str) -> Future[None] | None:
+        """If a thread here drives the run: done once it has let go."""
+        return self._driving.get(run_id)
+
     def pieces(self, run: Found) -> PieceStream | None:
         """None unless the run streams, on a cluster that this process can reach."""
         record = run.record
@@ -88,15 +92,19 @@ class BackgroundService(Service):
         begun: Future[None] = Future()
         thread = threading.Thread(target=self._drive_here, args=(launch, begun), daemon=True)
         with self._starting:
-            self._require_open()
+            self.require_open()
             self._threads[thread] = launch
             thread.start()
         begun.result()
         self.history.flush()
 
     def _drive_here(self, launch: Launch, begun: Future[None]) -> None:
+        run_id, over = launch.record.run_id, Future[None]()
+        over.set_running_or_notify_cancel()  # So that no waiter can cancel it.
+
         def watch(entry: Entry) -> None:
             if isinstance(entry.event, events.Driving) and not begun.done():
+                self._driving[run_id] = over
                 begun.set_result(None)
 
         try:
@@ -104,6 +112,8 @@ class BackgroundService(Service):
                 if launch.record.spec.options.stream:
                     self._driven_on[launch.record.nonce] = driver.cluster
                 driver.drive(replace(launch.order, watch=watch))
+                if launch.cluster is None:  # It is embedded, so all who read go by history.
+                    driver.cluster.runs.forget(run_id)
         except Exception as error:
             if begun.done():
                 raise
@@ -111,6 +121,9 @@ class BackgroundService(Service):
         finally:
             if not begun.done():
                 begun.set_result(None)
+            if self._driving.get(run_id) is over:
+                del self._driving[run_id]
+            over.set_result(None)
             del self._threads[threading.current_thread()]
 
     def _stop_driving(self) -> None:

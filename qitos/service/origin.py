@@ -12,6 +12,7 @@ from qitos.config.process import ProcessSettings
 from qitos.config.reading import read_settings
 from qitos.config.settings import Settings
 from qitos.core.options import RunOptions
+from qitos.core.particulars import CHECKS
 from qitos_orchestrator.archive import Found
 
 Origin = dict[str, Any]
@@ -59,7 +60,8 @@ def set_up_again(
             "The run's config %s is gone, and any keys in it with it.", gone
         )
     # The run has its options already, so none that is read here counts.
-    theirs = {*RunOptions.model_fields, *spec.settings} if spec.agent or spec.critics else None
+    own = {*RunOptions.model_fields, *CHECKS, *spec.settings}
+    theirs = own if spec.agent or spec.critics else None
     settings = read_settings(arguments, environment=environment, remembered=earlier, theirs=theirs)
     process = settings.process(folder=origin["folder"])
     process = process.changed(

@@ -18,16 +18,17 @@ def answer_text(record: RunRecord) -> str:
 
 def save_result(run: Found, out: str | os.PathLike[str]) -> None:
     record = run.record
-    if record.status not in ("completed", "incomplete"):
+    if not record.has_result:
         raise UsageError(f"The run is {record.status}, so it has no final files.")
     check_out_folder(Path(out), Workspace(run.blobs, record.files))
     write_result(run, out)
 
 
-def write_result(run: Found, out: str | os.PathLike[str]) -> None:
-    """Into a folder that was checked before the run."""
-    record = run.record
-    before, after = Workspace(run.blobs, record.spec.files), Workspace(run.blobs, record.files)
+def write_result(run: Found, out: str | os.PathLike[str], first: Found | None = None) -> None:
+    """Into a folder that was checked before the run. The patch begins where `first` did."""
+    record, first = run.record, first or run
+    before = Workspace(first.blobs, first.record.spec.files)
+    after = Workspace(run.blobs, record.files)
     try:
         remarks = write_output(Path(out), answer_text(record), before, after)
     except OSError as error:

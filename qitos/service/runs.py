@@ -2,12 +2,12 @@
 
 import logging
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from qitos.cluster import Cluster
 from qitos.cluster.local import LocalSetup
@@ -17,14 +17,23 @@ from qitos.config.arguments import Arguments
 from qitos.config.process import ProcessSettings
 from qitos.config.reading import chosen_store, cluster_address, read_settings
 from qitos.config.settings import Settings
+from qitos.core import telemetry
 from qitos.core.errors import QitosError, UsageError
+from qitos.engine.answering import Turn
 from qitos.engine.inputs import Files, check_task, gather
 from qitos.engine.journal import Entry
 from qitos.engine.review import Question, open_questions
 from qitos.engine.workspace import Workspace
 from qitos.service.drivers import COMMAND, SharedDrivers, driver_on
+from qitos.service.following_up import (
+    StartingFiles,
+    check_conversation,
+    conversation_after,
+    require_result,
+)
 from qitos.service.origin import origin_of, set_up_again
 from qitos.service.remote import check_spec, refuse_what_cannot_travel
+from qitos.service.run_ids import differences, record_for
 from qitos.service.specs import new_spec, overridden, require_key
 from qitos_orchestrator.archive import Archive, Found
 from qitos_orchestrator.assembly import Assembly, assemble
@@ -54,28 +63,6 @@ class Launch:
         return self.order.record
 
 
-def record_for(
-    spec: RunSpec, run_id: str | None, earlier: RunRecord | None, lenient: bool = False
-) -> RunRecord:
-    """The one rule for ids: the same id with the same task, method and files is the same run.
-
-    `lenient` is for calls that were released without the check, and so only get a warning.
-    """
-    if earlier is None:
-        return RunRecord.new(spec, run_id)
-    if what := _difference(earlier.spec, spec):
-        message = f"The run {run_id} has {what}. Use a new --run-id (run_id=)."
-        if not lenient:
-            raise UsageError(message)
-        warnings.warn(f"{message} This call goes on with the earlier run.", stacklevel=4)
-    return earlier.changed(spec=spec)
-
-
-def _difference(earlier: RunSpec, spec: RunSpec) -> str | None:
-    parts = {"task": "another task", "method": "another method", "files": "other files"}
-    return next((parts[one] for one in parts if getattr(earlier, one) != getattr(spec, one)), None)
-
-
 def _placed(spec: RunSpec, earlier: Found | None, local: LocalSetup) -> RunSpec:
     """A run's files stay where they are while Redis has it. Otherwise this host's store decides."""
     if earlier and earlier.redis:
@@ -83,8 +70,17 @@ def _placed(spec: RunSpec, earlier: Found | None, local: LocalSetup) -> RunSpec:
     return spec.model_copy(update={"store": local.store and local.store.prepare()})
 
 
+def _anew() -> dict[str, Any]:
+    """What a run that comes of another does not inherit."""
+    retention = RunSpec.model_fields["retention"].default
+    return {"bulk": False, "retention": retention, "caller": telemetry.caller()}
+
+
 class Service(Archive):
     """A remote one only hands runs to a cluster: it reads no environment and keeps no history."""
+
+    is_lenient = True
+    """Whether a remote one only warns of an id that has another task, as `Client` was released."""
 
     @staticmethod
     def at(arguments: Arguments, patience: float = 300) -> "Service":
@@ -101,8 +97,11 @@ class Service(Archive):
         files: Files | None = None,
         run_id: str | None = None,
         detached: bool = False,
+        conversation: Sequence[Turn] = (),
+        caller: telemetry.Carrier | None = None,
     ) -> Launch:
         check_task(task)
+        check_conversation(conversation, task)
         own = (self.cluster and self.cluster.address, self.store and self.store.url)
         if (settings.address, settings.store or own[1]) != own:
             raise UsageError(
@@ -112,17 +111,55 @@ class Service(Archive):
         process = settings.process()
         local = self._local(settings, process)
         spec = new_spec(settings, process, local, task, self.remote)
-        spec = spec.model_copy(update={"files": inputs.digest})
-        earlier = self.lookup(run_id) if run_id else None
-        if earlier and earlier.finished and _difference(earlier.record.spec, spec):
-            earlier = earlier if earlier.stored else None  # Another cluster may use the id too.
-        spec = _placed(spec, earlier, local)
-        record = record_for(spec, run_id, earlier.record if earlier else None, lenient=self.remote)
+        more = {"files": inputs.digest, "conversation": list(conversation)}
+        spec = spec.model_copy(update=more | {"caller": caller or spec.caller})
+        record, earlier = self._record(spec, run_id, local)
+        spec = record.spec
         origin = origin_of(settings, process, self.cluster)
         # A detached run may leave its model to the orchestrators.
         order = DriveOrder(record, local, inputs, self._assemble(spec, local, not detached), origin)
         cluster = earlier.cluster if earlier else self.cluster
         return Launch(order, settings, process, cluster, inputs, earlier)
+
+    def _record(
+        self, spec: RunSpec, run_id: str | None, local: LocalSetup
+    ) -> tuple[RunRecord, Found | None]:
+        """With it comes what is stored under its id."""
+        earlier = self.lookup(run_id) if run_id else None
+        if earlier and earlier.finished and differences(earlier.record.spec, spec):
+            earlier = earlier if earlier.stored else None  # Another cluster may use the id too.
+        spec, stored = _placed(spec, earlier, local), earlier.record if earlier else None
+        return record_for(spec, run_id, stored, self.remote and self.is_lenient), earlier
+
+    def follow_up(
+        self,
+        parent: Found,
+        task: str,
+        arguments: Arguments,
+        files: Files | None = None,
+        run_id: str | None = None,
+        defaults: Arguments | None = None,
+        detached: bool = False,
+    ) -> Launch:
+        """A new run, with the method, settings, conversation and final files of `parent`."""
+        check_task(task)
+        require_result(parent)
+        record, conversation = parent.record, conversation_after(parent)
+        check_conversation(conversation, task)
+        parent = replace(parent, cluster=self.cluster_of(parent.stored))
+        environment = {} if self.remote else os.environ
+        settings, process, origin = set_up_again(parent, arguments, defaults or {}, environment)
+        local = self._local(settings, process, has_model=record.spec.model is not None)
+        spec = overridden(record.spec, arguments, settings, local, has_begun=False)
+        most = spec.options.file_limits
+        inputs = StartingFiles(parent, gather(files, logging.getLogger("qitos").info, most), most)
+        own: dict[str, Any] = {"task": task, "conversation": conversation, "fork": None}
+        own |= {"files": inputs.digest, "given": inputs.given.digest}
+        own |= {"follows": [*spec.follows, record.run_id]}
+        record, earlier = self._record(spec.model_copy(update=own | _anew()), run_id, local)
+        assembly = self._assemble(record.spec, local, not detached)
+        order = DriveOrder(record, local, inputs, assembly, origin)
+        return Launch(order, settings, process, parent.cluster, inputs, earlier)
 
     def resume(self, run: Found, arguments: Arguments, defaults: Arguments | None = None) -> Launch:
         """`arguments` change the run's stored settings. `defaults` only set this host up."""
@@ -150,14 +187,8 @@ class Service(Archive):
         if run_id and self.lookup(run_id):
             raise UsageError(f"The run {run_id} exists. Resume it, or use a new --run-id.")
         stored = parent.record
-        own = {
-            "fork": Fork(
-                run_id=stored.run_id, parent=stored.spec, step=at, instruction=instruction
-            ),
-            "bulk": False,
-            "retention": RunSpec.model_fields["retention"].default,
-        }
-        record = RunRecord.new(stored.spec.model_copy(update=own), run_id)
+        fork = Fork(run_id=stored.run_id, parent=stored.spec, step=at, instruction=instruction)
+        record = RunRecord.new(stored.spec.model_copy(update=_anew() | {"fork": fork}), run_id)
         launch = self.resume(replace(parent, record=record), arguments, defaults)
         spec = _placed(launch.record.spec, None, launch.order.local)
         order = replace(launch.order, record=launch.record.changed(spec=spec))
@@ -187,14 +218,15 @@ class Service(Archive):
 
     def detach(self, launch: Launch) -> RunRecord:
         """Hand a run to the orchestrators. One that has ended stays as it is."""
-        record = launch.record
-        assert self.cluster is not None
+        record, cluster = launch.record, self.cluster or launch.cluster
+        assert cluster is not None
         if record.ended:
             return record
         if not self.remote:  # First, since it can restore the files to a Redis that loses them.
-            launch.inputs.copied_to(self.history)
+            launch.inputs.copied_to(self.history.files_of(record.nonce))
             self.history.save_run(record, "", launch.order.origin)
-        return self.cluster.runs.submit(record, launch.inputs, launch.inherited, self.store)
+        store = self.store or launch.order.local.store
+        return cluster.runs.submit(record, launch.inputs, launch.inherited, store)
 
     @contextmanager
     def driver_for(self, launch: Launch, shared: SharedDrivers | None = None) -> Iterator[Driver]:
@@ -221,11 +253,11 @@ class Service(Archive):
             with shared.use(key, partial(opener, "")) if shared else opener() as driver:
                 yield driver
 
-    def is_driven(self, run_id: str) -> bool:
+    def is_driven(self, run_id: str, run: Found | None = None) -> bool:
         """A cancelled run still is, until its driver has written its last entry."""
         if not self.remote and is_held(run_lock(self.history.home, run_id)):
             return True
-        cluster = self.cluster or self.find(run_id).cluster
+        cluster = self.cluster or (run or self.find(run_id)).cluster
         return bool(cluster and cluster.runs.is_driven(run_id))
 
     def cancel(self, run: Found) -> bool:

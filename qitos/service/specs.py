@@ -13,6 +13,7 @@ from qitos.config.models import moved
 from qitos.config.process import ProcessSettings
 from qitos.config.reading import read_settings
 from qitos.config.settings import Settings
+from qitos.core import telemetry
 from qitos.core.errors import UsageError
 from qitos.core.host import HostSettings
 from qitos.core.model import ModelSpec
@@ -91,6 +92,8 @@ def new_spec(
         budget=settings.budget(),
         review=settings.review,
         store=local.store.prepare() if local.store else None,
+        caller=telemetry.caller(),
+        **settings.particulars(),
     )
 
 
@@ -149,12 +152,17 @@ def _team(settings: Settings, local: LocalSetup) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys(chosen or everyone)), tools
 
 
-def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: LocalSetup) -> RunSpec:
-    """A stored spec under the arguments of `resume` or `fork`, which alone may change it.
+def overridden(
+    spec: RunSpec, arguments: Arguments, whole: Settings, local: LocalSetup, has_begun: bool = True
+) -> RunSpec:
+    """A stored spec under the arguments of a resume, fork or follow-up, which alone may change it.
 
     `whole` also knows the environment and the run's config file.
     """
-    if fixed := _FIXED & whole.given.keys():
+    # The schema is a part of the task that the finished calls had.
+    if fixed := (_FIXED & whole.given.keys()) | (
+        {"output"} & arguments.keys() if has_begun else set()
+    ):
         raise UsageError(f"A run keeps its {min(fixed)}. To change that, start a new run.")
     theirs = None
     if names := {spec.agent, *spec.critics} - {None}:
@@ -193,6 +201,8 @@ def overridden(spec: RunSpec, arguments: Arguments, whole: Settings, local: Loca
             "budget": given.budget(spec.budget),
             "review": list(dict.fromkeys([*spec.review, *given.review])),
             "settings": spec.settings | given.assigned,
+            **given.particulars(spec),
+            **({"output": spec.output} if has_begun else {}),
         }
     )
 

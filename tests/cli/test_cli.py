@@ -149,7 +149,7 @@ def test_a_run_can_be_listed_shown_and_exported(serve, staffed):
     assert re.search(rf"{run_id} .* completed +magentic-one +6 ", invoke("runs").stdout)
     assert "analyst: a thought" in invoke("show", run_id).stdout
     record, *entries = map(json.loads, invoke("export", run_id).stdout.splitlines())
-    assert (record["version"], record["run_id"]) == (5, run_id)
+    assert (record["version"], record["run_id"]) == (6, run_id)
     assert [entry["kind"] for entry in entries].count("call") == 6
     assert "qitos runs" in refusal("show", "nope")
 

@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from qitos import AsyncClient, Client, QitosError, RuntimeBudget
 from qitos.testing import ScriptedModel
 from qitos.testing.scripted import Delayed
-from support.magentic import one_round
+from support.magentic import DONE, ledger, one_round
 from support.processes import eventually
 
 SERVICE = Path(__file__).parents[2] / "examples" / "service.py"
@@ -119,5 +119,32 @@ def test_the_example_service_submits_and_streams(cluster):
             assert (await web.get("/runs/other")).status == 404
             assert (await web.post("/runs", json={"task": ""})).status == 400
             assert (await web.post("/runs", data='{"task": "x"}')).status == 415
+
+    asyncio.run(use())
+
+
+def test_the_example_service_keeps_tenants_apart(fake_cluster):
+    example = runpy.run_path(str(SERVICE))
+    advice = {"summary": "late", "next_steps": ["call"]}
+    looking = ["Action: list_orders()", "Final Answer: looked"]
+    script = one_round(("tool_user", "look"), tool_user=looking)
+    script["magentic.progress"] = [ledger(("tool_user", "look")), DONE, DONE]
+    cluster = fake_cluster(ScriptedModel(script | {"output": advice}), [example["list_orders"]])
+
+    async def use():
+        server = TestServer(example["make_app"](cluster))
+        async with TestClient(server, headers={"X-Tenant": "acme"}) as web:
+            await web.post("/runs", json={"task": "orders?", "run_id": "r"})
+            assert (await (await web.get("/runs/r")).json())["run_id"] == "r"
+            assert "anvil" in cluster.model.requests_for("specialist")[-1].text
+            other = {"headers": {"X-Tenant": "demo"}}
+            assert (await web.get("/runs/r", **other)).status == 404
+            asked = await web.post("/runs/r/follow-ups", json={"task": "and?", "typed": True})
+            followed = await web.get(f"/runs/{(await asked.json())['run_id']}")
+            assert (await followed.json())["answer"] == advice
+            spent = [await (await web.get("/usage", **whose)).json() for whose in ({}, other)]
+            assert [one["total"]["calls"] for one in spent] == [len(cluster.model.requests), 0]
+            assert (await web.delete("/runs/r")).status == 204
+            assert (await web.get("/runs/r")).status == 404
 
     asyncio.run(use())

@@ -195,5 +195,5 @@ def test_a_users_parameter_keeps_its_name_when_a_setting_takes_it(monkeypatch, t
 
 
 def test_every_flag_of_a_run_is_an_argument_that_python_takes():
-    theirs = {"task", "files", "out", "run_id", "detach", "as_json"}
+    theirs = {"task", "files", "out", "run_id", "detach", "as_json", "follows", "interactive"}
     assert {one.name for one in main.commands["orchestrate"].params} - ARGUMENTS == theirs

@@ -10,6 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import openai
 import pytest
 import redis
 import yaml
@@ -77,7 +78,7 @@ def from_kubernetes(role):
 def from_systemd(role):
     text = filled((DEPLOY / "systemd" / f"qitos-{role}.service").read_text()).replace("\\\n", " ")
     unit = dict(re.findall(r"^(\w+)=(.*)", text, re.M))
-    assert role == "redis" or unit["KillMode"] == "mixed"
+    assert role in ("redis", "serve") or unit["KillMode"] == "mixed"
     url = f"redis://:{PASSWORD}@redis:6379/0"  # From /etc/qitos/env.
     return Service(shlex.split(unit["ExecStart"]), url, int(unit.get("TimeoutStopSec", 0)))
 
@@ -90,7 +91,7 @@ def healthy(port):
     return get(port, "/healthz")[0] == 200
 
 
-@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("role", [*ROLES, "serve"])
 def test_kubernetes_runs_the_commands_that_compose_does(role):
     assert from_kubernetes(role) == from_compose(role)
 
@@ -159,13 +160,26 @@ def test_the_commands_make_a_cluster_that_drains(read, start, scripted_endpoint,
     with Client(url) as client:
         assert client.submit("hello", method="direct").result(60).status == "completed"
     assert len(endpoint.log) == 1
+
+    service, chat_port = read("serve"), free_port()
+    assert service.stop_within > int(value_of("--grace", service.command)) + 5
+    _, *arguments = here(service.command, {"8766": chat_port})
+    # It needs no key and no home.
+    server = start(
+        *arguments, env=env | {"QITOS_SERVE_TOKEN": 2 * PASSWORD, "QITOS_HOME": "/proc/x"}
+    )
+    eventually(lambda: healthy(chat_port))
+    start("worker", env=env)
+    with openai.OpenAI(base_url=f"http://127.0.0.1:{chat_port}/v1", api_key=2 * PASSWORD) as api:
+        api.chat.completions.create(model="direct", messages=[{"role": "user", "content": "hi"}])
+    assert server.send(signal.SIGTERM).wait().code == 0
     started["orchestrator"].send(signal.SIGTERM)
     for command in started.values():
         assert command.wait().code == 0
         assert all(json.loads(line)["message"] for line in command.stderr.splitlines())
     assert start(*moved, program=[sys.executable]).wait().code == 1
     with Client(store=s3_url) as client:
-        assert [run.task for run in client.runs()] == ["hello"]
+        assert [run.task for run in client.runs()] == ["hi", "hello"]
 
 
 def test_keda_counts_every_job_that_waits_or_runs_for_workers():

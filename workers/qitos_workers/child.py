@@ -11,6 +11,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from qitos.core import telemetry
 from qitos.core.watchdog import has_stuck_thread
 
 _BEAT, _STUCK = b"\x01", b"\x02"
@@ -54,6 +55,17 @@ def spawn(
         child.stdin.write(json.dumps(settings).encode() + b"\n")
         child.stdin.flush()
     return child
+
+
+def let_spans_leave(children: Sequence[subprocess.Popen[bytes]]) -> None:
+    """Before `reap`. A child whose pipe closes sends what spans it has, and exits."""
+    if telemetry.is_asked_for():
+        for pipe in filter(None, (child.stdin for child in children)):
+            with suppress(BrokenPipeError):
+                pipe.close()
+        deadline = time.monotonic() + telemetry.FLUSH_SECONDS
+        while time.monotonic() < deadline and any(one.poll() is None for one in children):
+            time.sleep(0.005)
 
 
 def reap(child: subprocess.Popen[bytes]) -> int:
@@ -116,6 +128,7 @@ def await_settings() -> tuple[Callable[[], dict[str, Any]], Callable[[], None]]:
                 if begun.is_set():
                     beat()
         finally:
+            telemetry.flush()
             os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()

@@ -9,6 +9,7 @@ from qitos.cluster.payload import check_payload
 from qitos.cluster.queues import stock_worker_context
 from qitos.cluster.ticker import Ticker
 from qitos.config.reading import read_settings
+from qitos.core import telemetry
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Cancelled, Halt, JobRefused, QitosError
 from qitos.engine.versions import conflicts
@@ -44,3 +45,4 @@ def perform(payload: dict[str, Any]) -> None:
             pass
         finally:
             watching.stop()
+            telemetry.flush()  # RQ ends this process without running its exit handlers.

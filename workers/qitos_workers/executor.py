@@ -73,6 +73,8 @@ class Executor:
             review=job.review,
             options=job.options,
             inputs=job.inputs,
+            context=job.context,
+            spans=job.trace.spans(job.run_id, job.nonce, self._name),
             past=Past.of_job(path, earlier, came_back),
             publish=pieces.publish if job.options.stream else None,
             counts_token_kinds=payload["version"] >= 3,

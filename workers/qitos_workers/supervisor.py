@@ -10,7 +10,7 @@ from typing import Any
 
 from qitos.cluster import Cluster
 from qitos.cluster.queues import process_name
-from qitos_workers.child import Pulse, reap, spawn
+from qitos_workers.child import Pulse, let_spans_leave, reap, spawn
 
 log = logging.getLogger("qitos")
 _STEADY_AFTER = 10
@@ -116,6 +116,7 @@ class Supervisor:
 
     def kill(self) -> None:
         self.draining = True
+        let_spans_leave([child.process for child in self._children])
         for child in self._children:
             child.leaving = True
             reap(child.process)

@@ -54,6 +54,7 @@ class Arm:
         found |= {
             f"roles.{role}": list(map(model_settings, one)) for role, one in spec.roles.items()
         }
+        found |= {"output": spec.typed and spec.typed.json_schema, "context": spec.context or None}
         names = [spec.agent, spec.verify_function, *spec.critics, *spec.tools]
         names += [one for model in self.models if (one := model.code or model.model) in catalog]
         for name in filter(None, [*names, *(f"agent {one}" for one in spec.specialists)]):

@@ -39,6 +39,7 @@ class Manifest(BaseModel):
     partial_questions: bool = False
     """Its questions are as before format 4: the input, and any list of choices."""
     template: str | None = None
+    tags: dict[str, str] = {}
     caveats: list[str] = []
     """What a reader of its scores must know of how the tasks were posed."""
     methods: dict[str, dict[str, Any]] = {}
@@ -171,3 +172,14 @@ class Folder:
             file.seek(0)
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
             yield file
+
+
+def registered(home: Path) -> dict[str, Folder]:
+    """By id, where each evaluation of this history last was."""
+    found = {}
+    for path in (home / "evaluations").glob("*.json"):
+        try:
+            found[path.stem] = Folder(Path(json.loads(path.read_bytes())["folder"]))
+        except (OSError, ValueError, LookupError, TypeError):
+            continue
+    return found

@@ -146,7 +146,9 @@ class Grader:
             options, store = self.options.model_copy(update=task.environment), sampler.driver.store
             # A set-up has the network, so it must run on the given files, and not on a model's.
             start = task.workspace(options.file_limits) if options.setup else files
+            scored = sampler.driver.history.find(sample.run_id)
             spec = RunSpec(
+                tags=scored.record.spec.tags if scored else {},
                 task=f"Score {sample.run_id}",
                 method=f"eval.{scorer.name}",
                 in_python=True,

@@ -93,6 +93,10 @@ class Evaluation:
         endpoints = sorted({model.base_url for arm in design.arms for model in arm.models})
         chosen = {"methods": methods, "scorer": scorers[0], "more_scorers": scorers[1:]}
         chosen |= {"dataset": design.dataset, "repeats": design.repeats, "endpoints": endpoints}
+        tags = [arm.spec.tags for arm in design.arms]
+        chosen["tags"] = {
+            k: one for k, one in tags[0].items() if all(t.get(k) == one for t in tags)
+        }
         self.manifest = before.model_copy(update=chosen | design.posed)
         self.moved_from = [url for url in before.endpoints if used and url not in endpoints]
         self._arm_prints = {name: fingerprint([name, one]) for name, one in methods.items()}

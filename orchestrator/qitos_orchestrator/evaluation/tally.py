@@ -172,6 +172,7 @@ def summarise(manifest: Manifest, tallies: dict[str, Tally]) -> dict[str, Any]:
         "scorer": manifest.scorer["name"],
         "scorers": [one["name"] for one in manifest.scorers],
         "repeats": manifest.repeats,
+        "tags": manifest.tags,
         "caveats": caveats(manifest, tallies.values()),
         "methods": {name: tally.summary() for name, tally in tallies.items()},
     }

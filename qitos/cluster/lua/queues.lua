@@ -163,6 +163,13 @@ function ops.settle(id, owner, outcome, keep, worker, stamp, reason, notice_key,
   return 1
 end
 
+function ops.forget_job(id)
+  local job = call('HMGET', job_key(id), 'status', 'origin')
+  if job[1] ~= 'finished' and job[1] ~= 'failed' then return 0 end
+  call('ZREM', registry(job[1], job[2]), id)
+  return call('DEL', job_key(id), RQ .. ':results:' .. id)
+end
+
 local function orphan(id)
   local job = call('HMGET', job_key(id), 'status', 'origin', 'qitos_owner', 'qitos_key', 'qitos_run', 'qitos_calls')
   call('ZREM', LEASES, id)

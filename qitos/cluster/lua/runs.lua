@@ -138,6 +138,30 @@ function ops.is_driven(run)
   return has_lapsed(tonumber(held[1]), held[2]) and 0 or 1
 end
 
+local DELETED = P .. ':deleted' -- nonces, for the orchestrators' histories
+
+function ops.delete_run(run, nonce)
+  local held = call('HMGET', run_key(run), 'nonce', 'status')
+  if held[1] == nonce then
+    if is_live(held[2]) or ops.is_driven(run) == 1 then return 0 end
+    drop_queued_jobs(run)
+    for _, part in ipairs(PARTS) do call('DEL', run_key(run) .. part) end
+    call('DEL', run_key(run) .. ':pieces:' .. nonce)
+    call('ZREM', RUNS, run)
+    if call('ZADD', HOLDERS, 'XX', 'CH', 0, run) == 1 then sweep_files() end
+  end
+  call('ZADD', DELETED, int(now()), nonce)
+  call('ZREMRANGEBYSCORE', DELETED, 0, int(now() - KEEP))
+  call('PEXPIRE', DELETED, KEEP)
+  return 1
+end
+
+-- It leaves out the last two seconds, in which a run's driver may still be writing its end.
+function ops.deleted_since(after)
+  local upto = int(now() - 2000)
+  return { upto, call('ZRANGEBYSCORE', DELETED, '(' .. after, upto) }
+end
+
 -- For a run whose driver's job has failed. Its record may be beyond the caller, so the error is apart.
 function ops.fail(run, error)
   local meta = run_key(run)

@@ -1,6 +1,5 @@
 """Running any agent as a specialist: one instruction in, one report out."""
 
-import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from qitos.core.text import as_text
 from qitos.core.tool import ToolRegistry, explain
 from qitos.engine import hooks
 from qitos.engine.budget import RuntimeBudget
-from qitos.engine.building import build_method, parameters
+from qitos.engine.building import build_method, fresh_copy, parameters
 from qitos.engine.engine import Engine
 from qitos.engine.jobs import job
 from qitos.engine.runtime import runtime
@@ -31,9 +30,7 @@ class _CommonSettings(BaseModel):
 def instantiate(specialist: Agent | type[Agent], llm: Any = None) -> Agent:
     """A fresh agent, so that jobs which run at once share nothing."""
     if isinstance(specialist, AgentModule):
-        agent = copy.copy(specialist)
-        agent.memory, agent.history = copy.deepcopy((agent.memory, agent.history))
-        return agent
+        return fresh_copy(specialist)
     signature = inspect.signature(specialist)
     arguments = {"llm": llm} if "llm" in signature.parameters else {}
     try:
@@ -56,13 +53,10 @@ def engine_for(
         common = _CommonSettings.model_validate(settings)
     except ValidationError as error:
         raise UsageError(f"{specialist.name}.{explain(error)}.") from None
-    is_class = inspect.isclass(specialist)
     named = parameters(specialist)
     own = {key: one for key, one in settings.items() if key in named or key not in vars(common)}
     try:
-        agent, critics = build_method(
-            specialist if is_class else instantiate(specialist), own, {"llm": llm}
-        )
+        agent, critics = build_method(specialist, own, {"llm": llm})
     except UsageError as error:
         raise UsageError(f"{error} Every specialist takes: {', '.join(vars(common))}.") from None
     if common.temperature is not None:

@@ -1,6 +1,5 @@
 """The evaluations that this history knows, read from their folders, also while they run."""
 
-import json
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,7 +11,15 @@ from pydantic import BaseModel, NonNegativeInt
 from qitos.core.errors import UsageError
 from qitos.core.text import as_text
 from qitos.servers.board.listing import PAGE
-from qitos_orchestrator.evaluation.folder import MANIFEST, RESULTS, TASKS, Folder, Manifest, Row
+from qitos_orchestrator.evaluation.folder import (
+    MANIFEST,
+    RESULTS,
+    TASKS,
+    Folder,
+    Manifest,
+    Row,
+    registered,
+)
 from qitos_orchestrator.evaluation.tally import Tally, outcome_of, summarise
 
 _SHOWN = 300
@@ -36,18 +43,8 @@ class _Read:
     """In the data set's order, with long texts cut."""
 
 
-def _folders(home: Path) -> dict[str, Folder]:
-    found = {}
-    for path in (home / "evaluations").glob("*.json"):
-        try:
-            found[path.stem] = Folder(Path(json.loads(path.read_bytes())["folder"]))
-        except (OSError, ValueError, LookupError, TypeError):
-            continue
-    return found
-
-
 def _opened(home: Path, name: str) -> tuple[Folder, Manifest]:
-    folder = _folders(home).get(name)
+    folder = registered(home).get(name)
     manifest = folder and folder.manifest()
     if not folder or not manifest or manifest.id != name:
         raise UnknownEvaluation(
@@ -103,7 +100,7 @@ def evaluation(home: Path, name: str) -> dict[str, Any]:
 def list_evaluations(home: Path) -> dict[str, Any]:
     """A deleted one is left out. A damaged one says why, and hides no other."""
     found = []
-    for name, folder in _folders(home).items():
+    for name, folder in registered(home).items():
         try:
             found.append(evaluation(home, name))
         except UnknownEvaluation:

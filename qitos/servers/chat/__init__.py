@@ -1,0 +1,1 @@
+"""`qitos serve`: methods and agents behind OpenAI's chat API."""

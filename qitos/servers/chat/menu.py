@@ -1,0 +1,109 @@
+"""The methods and agents on offer, and the settings of a request for each."""
+
+import logging
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from qitos.config.arguments import Arguments, assignments
+from qitos.config.file import refuse_unknown
+from qitos.config.reading import read_settings
+from qitos.config.settings import BUDGETS, KEYS, Settings
+from qitos.core.errors import UsageError
+from qitos.core.named import is_agent
+from qitos.core.particulars import Particulars
+from qitos.engine.building import NOT_SETTABLE, parameters
+from qitos.engine.catalog import Catalog
+from qitos.recipes.methods import METHODS, method_parameters
+from qitos.servers.chat.request import Asked, Refusal
+from qitos.service.runs import Service
+from qitos.service.specs import require_key
+
+_UNLESS_GIVEN = {"token_budget": 2_000_000, "time_budget": 3600}
+
+
+class Menu:
+    def __init__(self, flags: Arguments, slots: int) -> None:
+        """Each method gets the settings that it takes. `slots` are for embedded workers."""
+        self.shared = shared = read_settings(flags, theirs=())
+        # The same apps for all, so that they share one embedded cluster.
+        common: dict[str, Any] = {"apps": shared.process().apps}
+        common |= {key: getattr(shared, key) or most for key, most in _UNLESS_GIVEN.items()}
+        common["concurrency"] = shared.concurrency or max(64, slots // shared.processes)
+        agents = {one.name: one for one in Catalog(common["apps"]).values() if is_agent(one)}
+        self._settings: dict[str, Settings] = {}
+        known = {*KEYS}
+        for name, code in {**METHODS, **agents}.items():
+            takes = {*parameters(code), *(() if name in agents else method_parameters(name))}
+            known |= takes - NOT_SETTABLE
+            chosen = {"agent": f"agent {name}"} if name in agents else {"method": name}
+            assigned = assignments(flags)
+            if "specialists" not in takes:
+                assigned.pop("specialists", None)
+            own = read_settings({**flags, **chosen, "set": assigned}, theirs=takes)
+            given = own.parameters | own.assigned
+            fitting = {
+                "parameters": {
+                    key: one
+                    for key, one in given.items()
+                    if ("specialists" if "." in key else key) in takes
+                },
+                "assigned": {},
+                "critics": [],
+                "verify": own.verify if "verify" in takes else None,
+                "tools": own.tools if "tools" in takes or name in agents else [],
+                "review_plan": own.review_plan and code.makes_plan,
+            }
+            self._settings[name] = own.model_copy(update=common | fitting)
+        given = shared.parameters | shared.assigned
+        refuse_unknown([key for key in given if "." not in key], known, "the settings")
+        if shared.critics:
+            raise UsageError("A served agent brings its own critics, by default_critics().")
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._settings)
+
+    def check(self, service: Service) -> None:
+        """Wrong settings show now. An app's agent that cannot be made alone is left out."""
+        for name, settings in list(self._settings.items()):
+            try:
+                launch = service.start("Check the settings.", settings)
+            except UsageError as error:
+                if not settings.agent:
+                    raise
+                logging.getLogger("qitos").warning("warning: %s is not served. %s", name, error)
+                del self._settings[name]
+                continue
+            spec, others = launch.record.spec, chain(*launch.record.spec.roles.values())
+            for model in (
+                [] if service.remote else [spec.model, *(() if service.cluster else others)]
+            ):
+                require_key(model, launch.order.local)
+
+    def name_of(self, model: str) -> str:
+        alike = {name.lower().replace("_", "-"): name for name in self._settings}
+        if name := model if model in self._settings else alike.get(model.lower().replace("_", "-")):
+            return name
+        message = f"There is no model {model!r:.100}. Choose from: {', '.join(self.names)}."
+        raise Refusal(404, "model_not_found", message, "model")
+
+    def settings_for(self, asked: Asked) -> Settings:
+        """A request can lower the server's limits, and add to its tags and context."""
+        body = asked.body
+        base = self._settings[self.name_of(body.model)]
+        own = {key: _least(getattr(base, key), getattr(body, key)) for key in BUDGETS}
+        own |= base.particulars(Particulars(tags=asked.tags, context=asked.context))
+        own["output"] = asked.output or base.output
+        if len(asked.files) > base.shown.pictures:
+            own["sizes"] = base.sizes | {"pictures": len(asked.files)}
+        if model := base.models.default:
+            longest = _least(model.max_tokens, body.max_completion_tokens or body.max_tokens)
+            heat = model.temperature if body.temperature is None else body.temperature
+            model = model.model_copy(update={"max_tokens": longest, "temperature": heat})
+            own["models"] = replace(base.models, default=model)
+        return base.model_copy(update=own)
+
+
+def _least(*limits: Any) -> Any:
+    return min(filter(None, limits), default=None)
