@@ -110,7 +110,8 @@ async def delete(request: web.Request) -> web.Response:
 
 @routes.get("/usage")
 async def usage(request: web.Request) -> web.Response:
-    spent = await request.app[CLIENT].usage("model", "30d", {"tenant": tenant_of(request)})
+    """Redis has a day of runs. For more, give all hosts a store, and the client `store=`."""
+    spent = await request.app[CLIENT].usage("model", "24h", {"tenant": tenant_of(request)})
     return web.json_response(spent)
 
 

@@ -1,16 +1,19 @@
 """Which runs a history must keep, and an orchestrator's part in deletions made on other hosts."""
 
+import logging
 import re
 from pathlib import Path
 
 from qitos.cluster import Cluster
 from qitos.cluster.records import RunRecord
 from qitos.cluster.store import Store
+from qitos.cluster.store_url import StoreAway, StoreError
 from qitos.cluster.ticker import Ticker
 from qitos.core.errors import UsageError
 from qitos_orchestrator.erasing import erase_from_history, erase_from_store, withdraw_from_outboxes
 from qitos_orchestrator.evaluation.folder import registered
 from qitos_orchestrator.history import HistoryStore
+from qitos_orchestrator.locks import erasing
 
 _SAMPLE = re.compile(r"eval-(\w+)-")
 
@@ -47,9 +50,15 @@ def follow_deletions(cluster: Cluster, history: HistoryStore, store: Store | Non
             records = [one for one in records if one.nonce not in back]
             records = [one for one in records if not evaluations.folder_that_needs(one)]
             withdraw_from_outboxes(history.home, {record.nonce for record in records})
-            if store:  # It may have arrived there since.
-                erase_from_store(store, records, cluster.runs.unfinished_journals())
-            erase_from_history(history, records)
+            try:
+                if store:  # It may have arrived there since.
+                    erase_from_store(store, records, cluster.runs.unfinished_journals())
+            except StoreAway:
+                raise  # So the next tick tries again.
+            except StoreError as error:
+                logging.getLogger("qitos").warning("A deleted run stays in the store. %s", error)
+            with erasing(history.home):
+                erase_from_history(history, records)
         seen = until
 
     return Ticker(catch_up, 2)

@@ -68,6 +68,7 @@ class Driver:
         self.history = history
         self.name = name
         self.store = store
+        self.own_workers = own_workers
         self._lease = lease
         self._worker_check = None if own_workers else WorkerCheck(cluster)
         self._outbox = Outbox(history, store) if store else None

@@ -25,7 +25,7 @@ from qitos_orchestrator.database import connect
 from qitos_orchestrator.finished import FinishedRun, FinishedRuns, nonce_in
 from qitos_orchestrator.history import HistoryStore
 from qitos_orchestrator.history_file import HistoryError
-from qitos_orchestrator.locks import in_turn, is_held, run_lock
+from qitos_orchestrator.locks import is_held, run_lock
 
 _AT_ONCE = 200
 """Runs or blobs in one transaction, for which live runs' writes wait."""
@@ -129,10 +129,10 @@ def withdraw_from_outboxes(home: Path, nonces: Collection[str]) -> None:
 
 
 def erase_from_history(history: HistoryStore, records: Sequence[RunRecord]) -> Erased:
+    """The caller is `erasing`."""
     path, nonces = history.home / "history.db", {record.nonce for record in records}
-    history.try_flush()
     try:
-        with in_turn(history.home / "erasing.lock"), closing(connect(path)) as database:
+        with closing(connect(path)) as database:
             before = _size(path)
             database.execute("PRAGMA secure_delete = ON")
             shared = _erase_blobs(history, database, records)

@@ -3,7 +3,7 @@
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -54,6 +54,19 @@ def in_turn(path: Path) -> Iterator[None]:
     """For one process at a time."""
     with path.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def erasing(home: Path) -> Iterator[None]:
+    """Held throughout a clean-up, and for an instant by a resume that has its run's lock."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(in_turn(home / "erasing.lock"))
+        except OSError as error:
+            raise shortage(error) or UsageError(
+                f"Cannot write to {home}: {error.strerror}."
+            ) from None
         yield
 
 

@@ -55,6 +55,7 @@ class Ending:
         ended = record.changed(
             status=result.status,
             answer=jsonable(result.answer),
+            validated=bool(record.spec.typed and record.spec.typed.loaded_model()),
             stop_reason=result.stop_reason,
             state=state,
             shared_state=sharing and sharing.shared_state(state),

@@ -58,14 +58,16 @@ def orchestrate(
         Service(settings.address, store=settings.store) if settings else Service.at(flags)
     ) as service:
         parent = None if follows is None else service.find(follows)
+        names = iter([run_id])  # For the first run alone.
 
         def begin(task: str, after: Found | None) -> Launch:
+            name = next(names, None)
             with redirect_stdout(sys.stderr):
                 if after is None:
                     assert settings is not None
-                    return service.start(task, settings, files, run_id, detach)
+                    return service.start(task, settings, files, name, detach)
                 if after is parent:
-                    return service.follow_up(after, task, flags, files, run_id, detached=detach)
+                    return service.follow_up(after, task, flags, files, name, detached=detach)
                 # That run has all the flags, but for this host's, which its origin has.
                 return service.follow_up(after, task, {}, defaults=flags)
 

@@ -36,13 +36,13 @@ async def _serve(desk: Desk, access: Access, listener: socket.socket, grace: flo
     await web.SockSite(runner, listener, backlog=4096).start()
     await signals.get()
     desk.is_closing = True
-    if desk.load:
-        say(f"Finishing {desk.load} open requests. Signal again to stop at once.")
+    if desk.unfinished:
+        say(f"Finishing {desk.unfinished} open requests. Signal again to stop at once.")
     deadline = asyncio.get_running_loop().time() + grace
-    while desk.load and signals.empty() and asyncio.get_running_loop().time() < deadline:
+    while desk.unfinished and signals.empty() and asyncio.get_running_loop().time() < deadline:
         await asyncio.sleep(0.05)
-    await runner.cleanup()
     await desk.close()
+    await runner.cleanup()
 
 
 def serve(
@@ -63,12 +63,13 @@ def serve(
     if detach and address is None:
         raise UsageError("--detach needs a cluster. Give --redis URL.")
     with listen(host, port) as listener, BackgroundService(address, detach, store) as service:
-        service.is_lenient = False
         with redirect_stdout(sys.stderr):
             menu.check(service)
         say(f"Serving {', '.join(menu.names)}. Stop with Ctrl-C.")
         if detach and service.cluster and not service.cluster.pools.workers_on(RUNS_LANE):
             say("No orchestrator is running, so requests wait. Start one: qitos orchestrator")
+        if detach and menu.shared.models.default is None:
+            say("With no --model here, a request's temperature and max_tokens are ignored.")
         if access.token:
             say(f"The API key is {f'the value of {variable}' if variable else access.token}")
         announce(host, listener, "/v1")

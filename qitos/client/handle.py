@@ -52,12 +52,18 @@ class RunResult:
         if (output := record.spec.typed) and record.answer is not None:
             try:
                 summary["answer"] = output.value_of(record.answer)
-            except MalformedReply as problem:  # Its driver had only the schema.
-                summary |= {"status": "failed", "stop_reason": InvalidAnswer.code, "answer": None}
-                summary["error"] = (
-                    f"The answer does not fit {output.model}. {problem} With that module in their "
-                    "--app, the orchestrators ask again."
-                )
+            except MalformedReply as problem:
+                # If its driver accepted it, a validator has changed its mind, and the data stands.
+                if not record.validated:
+                    summary |= {
+                        "status": "failed",
+                        "stop_reason": InvalidAnswer.code,
+                        "answer": None,
+                    }
+                    summary["error"] = (
+                        f"The answer does not fit {output.model}. {problem} With that module in "
+                        "their --app, the orchestrators ask again."
+                    )
         return cls(**{one.name: summary[one.name] for one in fields(cls)})
 
 

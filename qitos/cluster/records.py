@@ -52,6 +52,8 @@ class RunSpec(_Stored, Particulars):
     """The runs of that conversation, the first one first."""
     caller: dict[str, str] = {}
     """The span that it was started in."""
+    request: str = ""
+    """A hash of the request to `qitos serve` that it answers."""
     store: str | None = None
     """The id of the store that has its files, in place of Redis. Never a URL."""
     review: list[Topic] = []
@@ -83,6 +85,8 @@ class RunRecord(_Stored):
     spec: RunSpec
     status: Status = "queued"
     answer: Any = None
+    validated: bool = False
+    """Whether its driver had the answer's pydantic model, and not only the schema."""
     stop_reason: str | None = None
     error: dict[str, Any] | None = None
     usage: Usage = Usage()

@@ -89,6 +89,11 @@ def read_schema(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise UsageError(f"Cannot read the schema {path}: {error.strerror}.") from None
     except UnicodeError:
         raise UsageError(f"The schema {path} is not UTF-8. Save it as that.") from None
+    except json.JSONDecodeError as error:
+        raise UsageError(
+            f"The schema {path} cannot be parsed at line {error.lineno}: {error.msg}. JSON has no "
+            "comments, ``` fences, single quotes or commas before a closing bracket."
+        ) from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         problem = " ".join(str(error).split())
         raise UsageError(f"The schema {path} cannot be parsed: {problem}.") from None

@@ -16,8 +16,11 @@ _MAX_REPAIRED_CHARACTERS = 32_000
 """`json_repair` takes more than linear time, so longer text is not repaired."""
 
 
-def parse_json_object(text: str) -> dict[str, Any]:
-    """The JSON object in a reply. Of several, a fenced one wins, and then the longest."""
+def parse_json_object(text: str, sole: bool = False) -> dict[str, Any]:
+    """The JSON object in a reply. Of several, a fenced one wins, and then the longest.
+
+    With `sole`, several are refused.
+    """
     text = without_thinking(text)
     candidates: list[tuple[bool, bool, int, int]] = []
     end = 0
@@ -28,6 +31,8 @@ def parse_json_object(text: str) -> dict[str, Any]:
         candidates.append((bool(fenced), bool(opening["quoted"]), end - start, start))
     if not candidates:
         raise MalformedReply("The reply holds no JSON object.")
+    if sole and candidates[1:]:
+        raise MalformedReply("The reply holds several JSON objects.")
     *_, length, start = max(candidates)
     return _load_object(text[start : start + length])
 

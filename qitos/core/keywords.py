@@ -59,9 +59,11 @@ def particulars_in(keywords: dict[str, Any], agent: object) -> Particulars:
     for name in given.keys() - named:
         try:
             ours[name] = CHECKS[name](given[name])
-        except UsageError:
-            if not passes_on:
+        except UsageError as error:
+            if not passes_on and not isinstance(given[name], str | list | tuple):
                 raise
+            if not passes_on:  # qitos 0.1 ignored it.
+                warnings.warn(f"run() ignores {name}. {error}", stacklevel=4)
     return Particulars(**ours)
 
 

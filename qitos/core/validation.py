@@ -2,8 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator
+from datetime import date, datetime, time, timedelta
+from fractions import Fraction
+from functools import partial
 from itertools import islice
 from typing import Any
+from uuid import UUID
 
 import regex  # type: ignore[import-untyped]
 from jsonschema import (
@@ -14,6 +18,7 @@ from jsonschema import (
     exceptions,
     validators,
 )
+from pydantic import AnyUrl, TypeAdapter
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
@@ -34,8 +39,34 @@ def _pattern(validator: Any, pattern: str, text: Any, schema: Any) -> Iterator[V
         yield ValidationError(f"the pattern {pattern!r} takes too long")
 
 
+def _multiple_of(validator: Any, step: Any, number: Any, schema: Any) -> Iterator[ValidationError]:
+    """By their digits, since as floats 19.99 is no multiple of 0.01."""
+    if validator.is_type(number, "number") and Fraction(str(number)) % Fraction(str(step)):
+        yield ValidationError(f"{number!r} is not a multiple of {step!r}")
+
+
+def _is_a(kind: TypeAdapter[Any], value: Any) -> bool:
+    if isinstance(value, str):
+        kind.validate_json(json.dumps(value), strict=True)
+    return True
+
+
+# As pydantic reads them. The library's own checks depend on which other packages a host has.
+_FORMATS = FormatChecker(["email", "ipv4", "ipv6"])
+for _name, _kind in {
+    "date": date,
+    "time": time,
+    "date-time": datetime,
+    "duration": timedelta,
+    "uuid": UUID,
+    "uri": AnyUrl,
+}.items():
+    _FORMATS.checks(_name, ValueError)(partial(_is_a, TypeAdapter(_kind)))
+
+
 def _described(error: Any) -> str:
     deepest = exceptions.best_match([error]) if error.context else error
+    deepest = deepest.context[0] if deepest.context else deepest  # It says what would do.
     place = ".".join(map(str, deepest.absolute_path))
     # A message begins with the value, which may be long, and ends with what is wrong.
     said = deepest.message.replace(repr(deepest.instance), one_line(repr(deepest.instance), 80))
@@ -66,10 +97,10 @@ def validator_for(schema: dict[str, Any]) -> Callable[[Any], None]:
         base.check_schema(schema, format_checker=patterns)  # type: ignore[call-arg]
         root = specification_with(dialect, DRAFT202012).create_resource(schema)
         _follow_references(root, nowhere.resolver_with_root(root))
-        own = validators.extend(base, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+        own = validators.extend(base, {"pattern": _pattern, "multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
         # With `$schema`, a reference to the root would bring the stock validator back.
         plain = {key: one for key, one in schema.items() if key != "$schema"}
-        validator = own(plain, registry=nowhere, format_checker=base.FORMAT_CHECKER)
+        validator = own(plain, registry=nowhere, format_checker=_FORMATS)
         validator.is_valid(None)
     except SchemaError as error:
         raise UsageError(f"The schema is not a valid JSON Schema: {_described(error)}.") from None

@@ -60,8 +60,8 @@ timed_out: |-
 
 # The task of a follow-up, or of a request to `qitos serve`. It only grows at its end.
 conversation: |
-  This is a conversation. You are the assistant, and your task is the user's last message. Follow
-  any system message. The rest is what has been said and done so far.
+  The task is the user's last message in this conversation. The rest is what has been said and done
+  so far{{ ", and its system message holds throughout" if "system" in turns | map(attribute="role") }}.
 
   {% for turn in turns %}
   <{{ turn.role }}>
@@ -79,7 +79,8 @@ conversation: |
 typed: |
   {{ task }}
 
-  The final answer must be JSON, and nothing else, that fits this JSON Schema:
+  The user's final answer must be JSON that fits the schema below, with no prose around it. It goes
+  after any "Final Answer:". Plans and reports on the way to it keep their own form.
   {{ schema }}
 
 retype: |

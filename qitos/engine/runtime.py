@@ -178,6 +178,10 @@ class Runtime(Scope):
                 "failure": PROMPTS.render("timed_out", name=action.name, seconds=f"{seconds:g}")
             }
 
+        def span(done: Any) -> genai.Described:
+            is_known = any(tool.name == action.name for tool in tools)  # Or a model made it up.
+            return genai.tool(action.name if is_known else "unknown", action.args, done)
+
         def invoke(inner: Runtime) -> dict[str, Any]:
             def last_words(reason: BaseException) -> BaseException:
                 if reason is not watch.overrun:
@@ -207,9 +211,7 @@ class Runtime(Scope):
                 return {"failure": str(error)}
 
         try:
-            done = self._nested(
-                events.Tool, described, invoke, partial(genai.tool, action.name, action.args)
-            )
+            done = self._nested(events.Tool, described, invoke, span)
         except TooLarge as error:
             return Failure(str(error))
         if done.images:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
@@ -87,6 +87,11 @@ def _private_redis(server: str) -> Iterator[Address]:
                 )
             time.sleep(0.005)
         yield Address(f"unix://{quote(str(folder))}/redis.sock")
+
+
+def has_died(embedded: Address) -> bool:
+    path = Path(unquote(urlsplit(embedded.full_url).path))
+    return not embedded.in_process and not _listens(path)
 
 
 def _listens(path: Path) -> bool:

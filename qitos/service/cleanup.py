@@ -1,17 +1,17 @@
 """Deleting runs from Redis, the store and history."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qitos.cluster import Cluster
 from qitos.cluster.records import RunRecord
-from qitos.cluster.store import Store
+from qitos.cluster.store import Store, store_at
 from qitos.core import clock
 from qitos.core.errors import UsageError
 from qitos.core.particulars import checked_tags
+from qitos.core.text import counted
 from qitos.service.moments import Past, moment
 from qitos.service.runs import Service
 from qitos_orchestrator.archive import Found
@@ -24,6 +24,8 @@ from qitos_orchestrator.erasing import (
     withdraw_from_outboxes,
 )
 from qitos_orchestrator.finished import FinishedRuns
+from qitos_orchestrator.history import HistoryStore
+from qitos_orchestrator.locks import erasing, is_held, run_lock
 
 _WINDING_DOWN_SECONDS = 5
 _UNDER_WAY = "Its driver is still winding down."
@@ -49,14 +51,32 @@ class _Keeper:
         self._evaluations = None if service.remote else Evaluations(service.history.home)
 
     def reason(self, run: Found) -> str | None:
-        record = run.record
+        record, cluster = run.record, self._service.cluster_of(run.stored)
         if folder := self._evaluations and self._evaluations.folder_that_needs(record):
             return f"The evaluation in {folder} needs it. Remove that folder first."
-        if record.spec.bulk and record.spec.retention and run.redis:
-            return "A detached evaluation has yet to collect it."
-        if not record.ended:
+        if record.spec.bulk and record.spec.retention and self._may_be_in_redis(run, cluster):
+            unknown = "" if cluster else " Give --redis to find out."
+            return f"A detached evaluation may have yet to collect it.{unknown}"
+        started_on = run.stored and (run.stored.origin or {}).get("cluster")
+        if started_on and not cluster and self._may_be_in_redis(run, None):
+            return f"Its cluster, {started_on}, cannot be asked. Give it with --redis."
+        # Of a run that it only handed over, this history has the inputs and never the end.
+        handed_over = run.stored and not run.stored.driver and started_on
+        is_over = record.ended or (
+            cluster
+            and handed_over == str(cluster.address)
+            and not self._may_be_in_redis(run, cluster)
+        )
+        if not is_over:
             return f"It is {record.status}. Cancel it first."
         return _UNDER_WAY if self._service.is_driven(record.run_id, run) else None
+
+    @staticmethod
+    def _may_be_in_redis(run: Found, cluster: Cluster | None) -> bool:
+        if cluster is None:
+            return clock.now() < run.last_active + run.record.spec.retention
+        there = cluster.runs.read(run.record.run_id)
+        return bool(there and there.nonce == run.record.nonce)
 
 
 def delete(service: Service, run_ids: Sequence[str]) -> Cleanup:
@@ -88,18 +108,17 @@ def prune(service: Service, older_than: Past, tags: Any = None, dry_run: bool = 
     """The runs in which nothing has happened since then."""
     cutoff, keeper = moment(older_than), _Keeper(service)
 
-    def if_old(run: Found) -> Found | None:
+    def if_old(run: Found) -> tuple[Found, str | None] | None:
         if run.record.created >= cutoff or run.last_active >= cutoff:
             return None
+        reason = keeper.reason(run)
         # Many may pile up here, so each drops what is large.
-        spec = run.record.spec.model_copy(update={"task": "", "conversation": [], "fork": None})
-        record = run.record.changed(spec=spec, answer=None, state=None, shared_state=None)
-        stored = run.stored and replace(run.stored, record=record)
-        return replace(run, record=record, stored=stored, finished=None)
+        stored = run.stored and replace(run.stored, record=_bare(run.stored.record))
+        return replace(run, record=_bare(run.record), stored=stored, finished=None), reason
 
     doomed, kept = [], {}
-    for run in filter(None, each_run(service, checked_tags(tags or {}), if_old)):
-        if reason := keeper.reason(run):
+    for run, reason in filter(None, each_run(service, checked_tags(tags or {}), if_old)):
+        if reason:
             kept[run.record.run_id] = reason
         else:
             doomed.append(run)
@@ -109,37 +128,71 @@ def prune(service: Service, older_than: Past, tags: Any = None, dry_run: bool = 
     return replace(done, kept=kept | done.kept)
 
 
+def _bare(record: RunRecord) -> RunRecord:
+    spec = record.spec.model_copy(update={"task": "", "conversation": [], "fork": None})
+    return record.changed(spec=spec, answer=None, state=None, shared_state=None)
+
+
 def _erase(service: Service, runs: Sequence[Found]) -> Cleanup:
-    """History comes last, since it knows a run's cluster and store."""
-    on: dict[Cluster, list[Found]] = defaultdict(list)
-    in_: dict[Store, list[RunRecord]] = defaultdict(list)
-    for run in runs:
-        if store := service.store_of(run.stored):
-            in_[store].append(run.record)
-        if cluster := service.cluster_of(run.stored):
-            on[cluster].append(run)
-    for store in in_:
-        store.confirm()  # If it is away, nothing is deleted.
-    resumed = {
-        run.record.nonce: run.record.run_id
-        for cluster, own in on.items()
-        for run in own
-        if not cluster.runs.delete(run.record)
+    """Any of them may have been resumed since it was found."""
+    if service.remote or not (service.history.home / "history.db").exists():
+        return _erase_everywhere(service, runs, [], None)
+    history = service.history
+
+    def is_as_found(run: Found) -> bool:
+        if is_held(run_lock(history.home, run.record.run_id)):
+            return False
+        now, then = history.record_of(run.record.nonce), run.stored and run.stored.record
+        return not (now and then) or (now.status, now.seconds) == (then.status, then.seconds)
+
+    with erasing(history.home):  # A resume that comes from here on waits, and then finds no run.
+        history.try_flush()
+        unchanged = {run.record.nonce for run in runs if is_as_found(run)}
+        resumed = [run for run in runs if run.record.nonce not in unchanged]
+        idle = [run for run in runs if run.record.nonce in unchanged]
+        return _erase_everywhere(service, idle, resumed, history)
+
+
+def _stores_of(service: Service, run: Found) -> set[Store]:
+    """The one that was given, and the one that the run was started with here."""
+    origin = run.stored and run.stored.origin
+    return {
+        *filter(None, [service.store, store_at(origin["flags"].get("store") if origin else None)])
     }
-    records = [run.record for run in runs if run.record.nonce not in resumed]
-    if not service.remote:
-        withdraw_from_outboxes(service.history.home, {record.nonce for record in records})
-    shared, erased = set[str](), Erased()
-    for store, own_records in in_.items():
-        live = (journal for cluster in on for journal in cluster.runs.unfinished_journals())
-        gone = [record for record in own_records if record.nonce not in resumed]
-        shared |= erase_from_store(store, gone, live).shared
-    if not service.remote and (service.history.home / "history.db").exists():
-        erased = erase_from_history(service.history, records)
+
+
+def _erase_everywhere(
+    service: Service, runs: Sequence[Found], resumed: list[Found], history: HistoryStore | None
+) -> Cleanup:
+    """History comes last, since it knows a run's cluster and store."""
+    stores = {store for run in runs for store in _stores_of(service, run)}
+    for store in stores:
+        store.confirm()  # If it is away, nothing is deleted.
+    clusters, gone = set[Cluster](), list[Found]()
+    for run in runs:
+        cluster = service.cluster_of(run.stored)
+        clusters.update(filter(None, [cluster]))
+        (gone if not cluster or cluster.runs.delete(run.record) else resumed).append(run)
+    records, shared, erased = [run.record for run in gone], set[str](), Erased()
+    if history:
+        withdraw_from_outboxes(history.home, {record.nonce for record in records})
+    for store in stores:
+        live = (journal for cluster in clusters for journal in cluster.runs.unfinished_journals())
+        own = [run.record for run in gone if store in _stores_of(service, run)]
+        shared |= erase_from_store(store, own, live).shared
+    if history and records:
+        erased = erase_from_history(history, records)
+    reached = {None, *(store.identify() for store in stores)}
+    remarks = [erased.remark]
+    if beyond := [record.run_id for record in records if record.spec.store not in reached]:
+        remarks.append(
+            f"{counted(len(beyond), 'run')}, such as {beyond[0]}, used a store that was not given. "
+            "To be sure of the copies there, do this again with that --store."
+        )
     return Cleanup(
         [record.run_id for record in records],
-        dict.fromkeys(resumed.values(), "It has just been resumed."),
+        {run.record.run_id: "It has just been resumed." for run in resumed},
         len(shared | erased.shared),
         erased.freed_bytes,
-        erased.remark,
+        " ".join(filter(None, remarks)) or None,
     )

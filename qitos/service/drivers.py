@@ -2,16 +2,16 @@
 
 import logging
 import threading
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 
 from qitos.cluster import Cluster
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.queues import process_name
 from qitos.config.process import ProcessSettings
 from qitos.config.settings import Settings
-from qitos.hosting.embedded import embedded_cluster
+from qitos.hosting.embedded import embedded_cluster, has_died
 from qitos.kit.sandbox import SandboxUnavailable, open_sandbox
 from qitos.models import warm_up
 from qitos_orchestrator.driver import Driver
@@ -55,6 +55,14 @@ def driver_on(
         yield stack.enter_context(closing(Driver(cluster, history, name, own_workers, local.store)))
 
 
+@dataclass(eq=False)
+class _Shared:
+    key: Hashable
+    driver: Driver
+    stack: ExitStack
+    users: int = 0
+
+
 class SharedDrivers:
     """Runs that overlap share a driver, and so one listener and one embedded cluster."""
 
@@ -62,27 +70,33 @@ class SharedDrivers:
         """With `keep_last`, the driver that was used last stays open for the next run."""
         self._keep_last = keep_last
         self._lock = threading.Lock()
-        self._open: dict[Hashable, tuple[Driver, ExitStack]] = {}
-        self._users: Counter[Hashable] = Counter()
+        self._open: list[_Shared] = []
 
     @contextmanager
     def use(
         self, key: Hashable, opener: Callable[[], AbstractContextManager[Driver]]
     ) -> Iterator[Driver]:
         with self._lock:
-            if key not in self._open:
+            fitting = (one for one in self._open if one.key == key and not _is_lost(one.driver))
+            if (shared := next(fitting, None)) is None:
                 stack = ExitStack()
-                self._open[key] = stack.enter_context(opener()), stack
-            self._users[key] += 1
-            driver = self._open[key][0]
+                self._open.append(shared := _Shared(key, stack.enter_context(opener()), stack))
+            shared.users += 1
         try:
-            yield driver
+            yield shared.driver
         finally:
             with self._lock:
-                self._users -= Counter([key])
+                shared.users -= 1
             self.close_idle(but=key if self._keep_last else None)
 
     def close_idle(self, but: Hashable = None) -> None:
         with self._lock:
-            for key in self._open.keys() - {but, *self._users}:
-                self._open.pop(key)[1].close()
+            for one in [one for one in self._open if not one.users]:
+                if one.key != but or _is_lost(one.driver):
+                    self._open.remove(one)
+                    one.stack.close()
+
+
+def _is_lost(driver: Driver) -> bool:
+    """Nobody restarts an embedded Redis, so the next run needs another."""
+    return driver.own_workers and has_died(driver.cluster.address)

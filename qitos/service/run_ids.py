@@ -5,7 +5,7 @@ import warnings
 from qitos.cluster.records import RunRecord, RunSpec
 from qitos.core.errors import UsageError
 
-_NEVER_LENIENT = {"another conversation", "another schema", "another context"}
+_NEVER_LENIENT = {"another conversation", "another schema", "another context", "another request"}
 
 
 class IdTaken(UsageError):
@@ -38,6 +38,7 @@ def differences(earlier: RunSpec, spec: RunSpec) -> list[str]:
             "other files": one.files,
             "another conversation": one.conversation,
             "another schema": one.typed and one.typed.json_schema,
+            "another request": one.request,
             # qitos 0.1 gave `context=` to the agent alone, and stored none.
             "another context": one.context if earlier.context or not earlier.in_python else {},
         }

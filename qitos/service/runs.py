@@ -12,6 +12,7 @@ from typing import Any
 from qitos.cluster import Cluster
 from qitos.cluster.local import LocalSetup
 from qitos.cluster.records import Fork, RunRecord, RunSpec
+from qitos.cluster.runs import UnknownRun
 from qitos.cluster.store import store_for
 from qitos.config.arguments import Arguments
 from qitos.config.process import ProcessSettings
@@ -39,7 +40,7 @@ from qitos_orchestrator.archive import Archive, Found
 from qitos_orchestrator.assembly import Assembly, assemble
 from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.finished import FinishedRuns
-from qitos_orchestrator.locks import holding, is_held, run_lock
+from qitos_orchestrator.locks import erasing, holding, is_held, run_lock
 from qitos_orchestrator.orders import DriveOrder
 from qitos_orchestrator.steering import answer_question, copy_entries, copy_steps, inherited_by
 
@@ -79,9 +80,6 @@ def _anew() -> dict[str, Any]:
 class Service(Archive):
     """A remote one only hands runs to a cluster: it reads no environment and keeps no history."""
 
-    is_lenient = True
-    """Whether a remote one only warns of an id that has another task, as `Client` was released."""
-
     @staticmethod
     def at(arguments: Arguments, patience: float = 300) -> "Service":
         """For the cluster and the store that these name, whatever else they lack."""
@@ -98,8 +96,9 @@ class Service(Archive):
         run_id: str | None = None,
         detached: bool = False,
         conversation: Sequence[Turn] = (),
-        caller: telemetry.Carrier | None = None,
+        **stored: Any,
     ) -> Launch:
+        """`stored` are further fields of its spec."""
         check_task(task)
         check_conversation(conversation, task)
         own = (self.cluster and self.cluster.address, self.store and self.store.url)
@@ -112,8 +111,8 @@ class Service(Archive):
         local = self._local(settings, process)
         spec = new_spec(settings, process, local, task, self.remote)
         more = {"files": inputs.digest, "conversation": list(conversation)}
-        spec = spec.model_copy(update=more | {"caller": caller or spec.caller})
-        record, earlier = self._record(spec, run_id, local)
+        spec = spec.model_copy(update=more | stored)
+        record, earlier = self._record(spec, run_id, local, self.remote)
         spec = record.spec
         origin = origin_of(settings, process, self.cluster)
         # A detached run may leave its model to the orchestrators.
@@ -122,14 +121,14 @@ class Service(Archive):
         return Launch(order, settings, process, cluster, inputs, earlier)
 
     def _record(
-        self, spec: RunSpec, run_id: str | None, local: LocalSetup
+        self, spec: RunSpec, run_id: str | None, local: LocalSetup, lenient: bool = False
     ) -> tuple[RunRecord, Found | None]:
         """With it comes what is stored under its id."""
         earlier = self.lookup(run_id) if run_id else None
         if earlier and earlier.finished and differences(earlier.record.spec, spec):
             earlier = earlier if earlier.stored else None  # Another cluster may use the id too.
         spec, stored = _placed(spec, earlier, local), earlier.record if earlier else None
-        return record_for(spec, run_id, stored, self.remote and self.is_lenient), earlier
+        return record_for(spec, run_id, stored, lenient), earlier
 
     def follow_up(
         self,
@@ -239,6 +238,10 @@ class Service(Archive):
             require_key(model, launch.order.local)
         busy = f"Another command is driving {run_id}. Stop it with `qitos cancel {run_id}`."
         with holding(run_lock(self.history.home, run_id), busy):
+            if launch.earlier and launch.earlier.stored:
+                with erasing(self.history.home):
+                    if self.history.record_of(launch.record.nonce) is None:
+                        raise UnknownRun(f"The run {run_id} has just been deleted.")
             if launch.earlier and launch.earlier.finished:
                 earlier = launch.earlier
                 copy_entries(earlier.entries(), earlier.blobs, launch.record.nonce, self.history)

@@ -18,6 +18,7 @@ from qitos.core.errors import UsageError
 from qitos.core.host import HostSettings
 from qitos.core.model import ModelSpec
 from qitos.core.named import is_agent
+from qitos.core.particulars import CHECKS
 from qitos.engine.building import parameters
 from qitos.engine.catalog import Catalog, load
 from qitos.engine.critic import Critic
@@ -185,6 +186,10 @@ def overridden(
         if "base_url" not in chosen and model.base_url != base.base_url:
             log.info("%s is called at %s. --base-url names another.", model.model, model.base_url)
     roles = given.models.roles or spec.roles
+    # Not a file's, or naming the same config again would undo the run's own tenant.
+    explicit = {
+        key: given.given[key] for key in (CHECKS.keys() & given.given) - given.assigned.keys()
+    }
     left = spec.model if "base_url" in chosen else None
 
     def following(one: ModelSpec) -> ModelSpec:
@@ -201,7 +206,7 @@ def overridden(
             "budget": given.budget(spec.budget),
             "review": list(dict.fromkeys([*spec.review, *given.review])),
             "settings": spec.settings | given.assigned,
-            **given.particulars(spec),
+            **read_settings(explicit, environment={}).particulars(spec),
             **({"output": spec.output} if has_begun else {}),
         }
     )

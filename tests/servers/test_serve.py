@@ -22,7 +22,7 @@ from qitos.testing import ScriptedEndpoint
 from qitos.testing.scripted import Delayed
 from support.agreeable import reply_to
 from support.cli import refusal
-from support.processes import Command, eventually
+from support.processes import Command, eventually, is_alive
 
 HELLO = [{"role": "user", "content": "hello"}]
 KEY = {"Idempotency-Key": "order/7"}
@@ -96,7 +96,7 @@ def test_a_conversation_its_images_and_its_settings_reach_the_model(shared, monk
     ]
     given = {"temperature": 0.25, "max_tokens": 99, "stop": "2", "user": "u", "top_p": 0.5}
     reply = client.chat.completions.create(
-        model="direct", messages=messages, metadata={"via": "me", "k": "v"}, **given
+        model="direct", messages=messages, metadata={"via": "me", "k 1": "v", "n": {}}, **given
     )
     sent = endpoint.log[-1].body
     assert (reply.choices[0].message.content, sent["temperature"]) == ("4", 0.25)
@@ -108,7 +108,7 @@ def test_a_conversation_its_images_and_its_settings_reach_the_model(shared, monk
     monkeypatch.setenv("QITOS_HOME", str(home))
     with Client() as own:
         [run] = own.runs(tags={"user": "u"})
-    assert (run.run_id, run.tags) == (reply.id, {"user": "u", "k": "v", "via": "serve"})
+    assert (run.run_id, run.tags) == (reply.id, {"user": "u", "k_1": "v", "via": "serve"})
 
 
 def test_an_apps_agent_gets_the_context_and_an_answer_its_type(shared):
@@ -248,12 +248,16 @@ def test_a_retry_with_a_key_joins_the_run_even_at_overload(api, serve):
     assert raised.value.response.headers["Retry-After"] == "1"
     with chat.create(**asked, stream=True) as stream:
         assert next(stream).id == run_id
+        with chat.create(**asked, stream=True) as beside:
+            assert next(beside).id == run_id
         go_on.set()
         assert next(stream).choices[0].delta.content == "once"
     patient = client_of(api.server, max_retries=2).chat.completions
     assert patient.create(**asked).id == run_id
     with pytest.raises(openai.UnprocessableEntityError):
         patient.create(**asked | {"messages": [{"role": "system", "content": "x"}, *HELLO]})
+    with pytest.raises(openai.UnprocessableEntityError):
+        patient.create(**asked, temperature=1)
     assert len(endpoint.log) == 1
 
 
@@ -311,6 +315,28 @@ def test_sigterm_lets_open_requests_finish(api, serve):
         go_on.set()
         assert "".join(one.choices[0].delta.content or "" for one in stream) == "done"
     assert api.server.wait().code == 0
+
+
+def test_after_the_grace_a_stream_ends_with_an_error_and_its_run_is_cancelled(api, serve):
+    serve({"direct": Delayed(90, "late")})
+    chat = api("--grace", 0).chat.completions
+    with chat.create(model="direct", messages=HELLO, stream=True) as stream:
+        api.server.send(signal.SIGTERM)
+        with pytest.raises(openai.APIError, match="stopping"):
+            list(stream)
+    assert api.server.wait().code == 0
+    with Client() as own:
+        assert own.runs()[0].status == "cancelled"
+
+
+def test_an_embedded_redis_that_dies_is_replaced(api, serve):
+    serve({"direct": "ok"})
+    chat = api().chat.completions
+    chat.create(model="direct", messages=HELLO)
+    [redis] = [one for one in api.server.descendants() if one.name() == "redis-server"]
+    redis.kill()
+    eventually(lambda: not is_alive(redis))
+    assert chat.create(model="direct", messages=HELLO).choices[0].message.content == "ok"
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel, RootModel, field_validator
 
 from apps.product import Invoice, Teller
 from qitos import AgentModule, AsyncClient, Client, Decision, QitosError, StateSchema, runtime
@@ -77,6 +77,8 @@ def test_a_follow_up_has_the_files_settings_tags_and_context(served):
     second = first.follow_up("two", {"in.txt": "new", "more.txt": "x"}, "r2", tags={"b": True})
     assert second.result(60).answer == {"in.txt": "new", "1.txt": "r1", "more.txt": "x"}
     assert first.follow_up("two", {"in.txt": "new", "more.txt": "x"}, "r2").run_id == "r2"
+    with pytest.raises(QitosError, match="another task"):
+        first.follow_up("other", run_id="r2")
     client.delete("r1")
     assert set(second.follow_up("three", run_id="r3").result(60).answer) == set(second.files())
     listed = [(one.run_id, one.task, one.follows, one.tags) for one in client.runs()]
@@ -195,6 +197,10 @@ def test_an_answer_that_fits_costs_no_further_call(text):
         ({"enum": ["yes", "no"]}, "yes", "yes"),
         ({"type": "string"}, "42", "42"),
         ({"type": "string", "pattern": r"^\p{L}+$"}, "Zoë", "Zoë"),
+        ({"type": "string"}, "Thought: hm\nFinal Answer: Paris", "Paris"),
+        ({"type": "array"}, '```json\n["final answer: 1"]\n```', ["final answer: 1"]),
+        ({"type": "number", "multipleOf": 0.01}, "19.99", 19.99),
+        ({"type": "string", "format": "date-time"}, "2026-01-02T03:04", "2026-01-02T03:04"),
         ({"type": "boolean"}, "false", False),
     ],
 )
@@ -202,9 +208,56 @@ def test_an_answer_need_not_be_an_object(output, text, value):
     assert direct(text, output=output)[0] == value
 
 
-@pytest.mark.parametrize("text", ["Use {} for that.", "42", '{"n": NaN}'])
+@pytest.mark.parametrize("text", ["Use {} for that.", "42", '{"n": NaN}', '{"result": {"n": 2}}'])
 def test_text_that_only_seems_to_fit_is_asked_for_again(text):
     assert direct(text, {"n": 1}, output={"properties": {"n": {"type": "number"}}})[0] == {"n": 1}
+
+
+@pytest.mark.parametrize(
+    ("output", "wrong", "right"),
+    [
+        ({"type": "string", "format": "date-time"}, "next Tuesday", "2026-01-02T03:04:05Z"),
+        ({"type": "string", "format": "uri"}, "no idea", "urn:isbn:1"),
+        ({"type": "object", "required": ["a"]}, 'Such as {"a": "example"}. So {"a": 1}', {"a": 1}),
+    ],
+)
+def test_a_doubtful_answer_is_asked_for_again(output, wrong, right):
+    assert direct(wrong, right, output=output)[0] == right
+
+
+def test_a_recursive_model_is_an_object_and_its_validators_may_raise_anything():
+    class Node(BaseModel):
+        name: str
+        weight: float = float("inf")
+        below: list["Node"] = []
+
+        @field_validator("name")
+        @classmethod
+        def _known(cls, name):
+            return {"a": "A"}[name]
+
+    answer, model = direct('It is {"name": "b"}.', {"name": "a"}, output=Node)
+    assert (answer.name, model.requests[1].schema["type"]) == ("A", "object")
+    assert "raised KeyError" in model.requests[1].text
+
+
+def test_an_answer_that_was_accepted_stays_so(fake_cluster):
+    allowed = {1}
+
+    class Stock(BaseModel):
+        n: int
+
+        @field_validator("n")
+        @classmethod
+        def _in_stock(cls, n):
+            assert n in allowed
+            return n
+
+    with Client(fake_cluster(ScriptedModel({"direct": {"n": 1}}))) as client:
+        run = client.submit("t", "direct", output=Stock)
+        assert run.result(60).answer == Stock(n=1)
+        allowed.clear()
+        assert (run.result().status, run.result().answer) == ("completed", {"n": 1})
 
 
 def test_a_models_own_validators_are_told_to_the_llm(served):
@@ -309,6 +362,8 @@ def test_the_file_flags_and_keywords_add_up(serve, tmp_path):
     assert (shown["answer"], shown["tags"]) == (7, {"Team": "a", "n": "2=3"})
     spec = json.loads(invoke("export", "r").stdout.splitlines()[0])["spec"]
     assert spec["context"] == {"Tenant": "t", "k": "v"}
+    again = invoke("orchestrate", "--continue", "r", "--task", "t", "--config", "c.yaml", "--json")
+    assert json.loads(again.stdout)["tags"] == shown["tags"]
     with Client(tags={"app": "shop"}) as client:
         client.submit("t", "direct", tags={"user": 5}).result(60)
         assert client.runs()[0].tags == {"app": "shop", "user": "5"}
@@ -319,7 +374,6 @@ def test_the_file_flags_and_keywords_add_up(serve, tmp_path):
     [
         ({"context": {"db": object()}}, "'db' is not JSON data"),
         ({"context": {"big": "x" * 70_000}}, "over 64 KiB"),
-        ({"tags": ["urgent"]}, "KEY=VALUE"),
         ({"tags": {"a b": "c"}}, "no tag's key"),
         ({"tags": {"a": ["b"]}}, "text or a number"),
         ({"output": list[int]}, "RootModel"),
@@ -353,6 +407,8 @@ def test_an_agent_keeps_the_keywords_that_it_had():
 
     assert Names().run("t", context={"a": 1}, output=Invoice) == [[{"a": 1}, Invoice], {}]
     assert Reads().run("t", context={"a": 1}) == [{"a": 1}, {}]
+    with pytest.warns(UserWarning, match="ignores tags"):
+        assert direct("ok", tags=["urgent"])[0] == "ok"
     assert PassesOn().run("t", context="notes") == ["notes", {}]
     typed = PassesOn().run("t", context={"a": 1}, output={"type": "array"}, tags={"b": 2})
     assert typed == [{"a": 1}, {"a": 1}]

@@ -49,6 +49,13 @@ def test_a_command_sends_one_trace_under_its_caller_and_no_content(collector, se
     assert not any(word in collector.raw for word in (b"walrus", b"a seal", b"private"))
 
 
+def test_a_tool_that_a_model_makes_up_is_not_named(collector, serve, qitos):
+    serve({"react": ["Action: walrus(a='seal')", "Final Answer: done"]})
+    qitos("orchestrate", "--task", "t", "--method", "react", env=collector.env)
+    assert "invoke_agent react > execute_tool unknown" in collector.lineages()
+    assert (b"walrus" in collector.raw, b"seal" in collector.raw) == (False, False)
+
+
 def test_content_is_sent_when_asked_for(collector, serve, qitos):
     serve({"react": ["Action: read_file(path='gone\ud800.txt')", "Final Answer: a seal"]})
     env = collector.env | {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY"}

@@ -5,6 +5,7 @@ import os
 import shutil
 import sqlite3
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
 
@@ -20,11 +21,13 @@ from qitos.core.errors import UsageError
 from qitos.core.model import Reply
 from qitos.core.usage import Usage
 from qitos.engine.blobs import digest_of
+from qitos.service import cleanup
 from qitos.service.moments import moment
 from qitos.testing.scripted import Delayed
 from qitos_orchestrator.history import HistoryStore, default_home
+from qitos_orchestrator.locks import is_held, run_lock
 from support.cli import invoke, refusal
-from support.processes import eventually
+from support.processes import RedisServer, eventually
 
 PAID = Reply("Final Answer: 42", Usage(1, 1000, 100))
 PRICE = {"model.price": {"input": 1000, "output": 10_000}}
@@ -242,3 +245,63 @@ def test_another_host_counts_and_prunes_what_the_store_has(serve, store_url, mon
     assert printed("prune", "--older-than", "0s", "--tag", "team=a")["deleted"] == ["a"]
     assert [one["run_id"] for one in printed("runs")] == ["b"]
     assert {digest_of(b"a"), digest_of(b"b")} & blobs_in(store_url) == {digest_of(b"b")}
+
+
+def test_a_run_that_is_resumed_during_a_prune_is_kept_or_gone_whole(serve, monkeypatch):
+    serve({"moa.propose": "p", "moa.aggregate": Delayed(60, "late")})
+    with Client() as client, ThreadPoolExecutor() as threads:
+        early, late = (client.submit("t", "moa", {"a": n}, n, max_steps=1) for n in "el")
+        early.result(60), late.result(60)
+        eventually(lambda: not client.prune("0s", dry_run=True).kept)
+        erase, from_history, resuming = cleanup._erase, cleanup.erase_from_history, []
+
+        def after_the_scan(*arguments):
+            early.resume(max_steps=5)
+            return erase(*arguments)
+
+        def in_the_middle(*arguments):
+            resuming.append(threads.submit(late.resume, max_steps=5))
+            eventually(lambda: is_held(run_lock(default_home(), "l")))
+            return from_history(*arguments)
+
+        monkeypatch.setattr(cleanup, "_erase", after_the_scan)
+        monkeypatch.setattr(cleanup, "erase_from_history", in_the_middle)
+        done = client.prune("0s")
+        assert (done.deleted, done.kept) == (["l"], {"e": "It has just been resumed."})
+        assert early.files() == {"a": b"e"}
+        assert "has just been deleted" in str(resuming[0].exception())
+
+
+def test_what_was_handed_to_a_cluster_is_pruned_only_once_that_is_safe(
+    serve, start, redis_url, tmp_path, monkeypatch
+):
+    endpoint = serve({"direct": "42"})
+    monkeypatch.setenv("QITOS_REDIS_URL", redis_url)
+    theirs = {"QITOS_HOME": str(tmp_path / "theirs")}
+    start("worker"), start("orchestrator", env=theirs)
+    qitos.evaluate(ROWS, "direct", "number", "out", detach=True)
+    invoke("orchestrate", "--task", "t", "--method", "direct", "--run-id", "d", "--detach")
+
+    def pruned_there():
+        done = start("prune", "--older-than", "0s", "--json", env=theirs).wait().json
+        return len(endpoint.log) == 4 and "d" not in done["kept"] and done["kept"]
+
+    kept = eventually(pruned_there)
+    eventually(lambda: len(pruned_there()) == 3 and start("show", "d", env=theirs).wait().code)
+    assert all("detached evaluation" in why for why in kept.values())
+    qitos.evaluate(ROWS, "direct", "number", "out")
+    assert len(endpoint.log) == 4
+    assert printed("prune", "--older-than", "0s")["deleted"] == ["d"]
+
+
+def test_delete_does_not_lose_track_of_a_runs_cluster_or_store(serve, tmp_path, start):
+    serve({"direct": "42"})
+    own, other = ((tmp_path / name).as_uri() for name in ("own", "other"))
+    with RedisServer(tmp_path, password="secret") as redis:
+        url = redis.url.replace("//", "//:secret@")
+        start("worker", "--redis", url, "--store", own)
+        task = ["--task", "t", "--method", "direct", "--run-id", "r", "--store", own]
+        invoke("orchestrate", *task, "--redis", url)
+        assert "cannot be asked. Give it with --redis" in invoke("delete", "r").stderr
+        assert printed("delete", "r", "--redis", url, "--store", other)["deleted"] == ["r"]
+    assert list(Store(own).bucket.walk("runs")) == []

@@ -139,8 +139,8 @@ final: |
 
   {% endif %}
   {% if finished %}
-  Now write the answer for the user, as plain text and not as a ledger. They have seen none of the
-  reports. Give it in the form that the task asks for, and claim only what the reports show.
+  Now write the answer for the user, not as a ledger. They have seen none of the reports. Give it in
+  the form that the task asks for, or else as plain text, and claim only what the reports show.
   {% if state.check_notice %}
   The check runs after you answer. If it fails, you get its output, and the user gets no answer yet.
   {% endif %}

@@ -8,7 +8,7 @@ from typing import Any
 from qitos.config.arguments import Arguments, assignments
 from qitos.config.file import refuse_unknown
 from qitos.config.reading import read_settings
-from qitos.config.settings import BUDGETS, KEYS, Settings
+from qitos.config.settings import KEYS, Settings
 from qitos.core.errors import UsageError
 from qitos.core.named import is_agent
 from qitos.core.particulars import Particulars
@@ -19,6 +19,7 @@ from qitos.servers.chat.request import Asked, Refusal
 from qitos.service.runs import Service
 from qitos.service.specs import require_key
 
+_BUDGETS = ("token_budget", "cost_budget", "time_budget")
 _UNLESS_GIVEN = {"token_budget": 2_000_000, "time_budget": 3600}
 
 
@@ -92,7 +93,7 @@ class Menu:
         """A request can lower the server's limits, and add to its tags and context."""
         body = asked.body
         base = self._settings[self.name_of(body.model)]
-        own = {key: _least(getattr(base, key), getattr(body, key)) for key in BUDGETS}
+        own = {key: _least(getattr(base, key), getattr(body, key)) for key in _BUDGETS}
         own |= base.particulars(Particulars(tags=asked.tags, context=asked.context))
         own["output"] = asked.output or base.output
         if len(asked.files) > base.shown.pictures:

@@ -29,7 +29,9 @@ def _failure(record: RunRecord) -> Refusal:
     if record.error is None:
         return Refusal(409, "run_cancelled", f"The run {record.run_id} was cancelled.")
     error = QitosError.from_json(record.error)
-    message = f"The run {record.run_id} failed. {error}"
+    # What an app's code raised may hold anything, and is for the operator.
+    cause = "Its code raised an error." if "traceback" in error.details else error
+    message = f"The run {record.run_id} failed. {cause}"
     if isinstance(error, errors.ContextOverflow):
         return Refusal(400, "context_length_exceeded", message, "messages")
     # Never the provider's own status: its 401 is not about the client's key.

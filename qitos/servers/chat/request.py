@@ -1,6 +1,7 @@
 """Reads a request of OpenAI's chat API into what a run needs."""
 
 import io
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -9,11 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from qitos.core import jsontext
 from qitos.core.errors import UsageError
+from qitos.core.limits import MAX_TAG_CHARACTERS
 from qitos.core.messages import Image, message_of, normal
 from qitos.core.output import Output
 from qitos.core.particulars import checked_context, checked_tags
 from qitos.core.tool import explain
 from qitos.engine.answering import Turn
+from qitos.engine.journal import fingerprint
 
 MOST_IMAGES = 32
 _FORMATS = {"PNG": "png", "JPEG": "jpg", "GIF": "gif", "WEBP": "webp"}
@@ -67,7 +70,6 @@ class Body(_Strict):
     user: str | None = None
     # Ours.
     context: dict[str, Any] | None = None
-    max_steps: _Count | None = None
     token_budget: _Count | None = None
     cost_budget: _Amount | None = None
     time_budget: _Amount | None = None
@@ -76,6 +78,8 @@ class Body(_Strict):
 @dataclass
 class Asked:
     body: Body
+    fingerprint: str
+    """The same for a retry, which may differ only in whether it streams."""
     task: str = ""
     conversation: list[Turn] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
@@ -106,7 +110,8 @@ def _image(part: dict[str, Any], files: dict[str, bytes], where: str) -> str:
         data = normal({"role": "user", "content": [part]})["images"][0].data
         with PIL.Image.open(io.BytesIO(data), formats=list(_FORMATS)) as picture:
             name = f"image-{len(files) + 1:02}.{_FORMATS.get(str(picture.format), 'jpg')}"
-    except (UsageError, OSError, ValueError, PIL.Image.DecompressionBombError):
+            picture.verify()
+    except (UsageError, OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):
         message = (
             "An image must be a PNG, JPEG, GIF or WebP in a base64 data: URL. None is fetched."
         )
@@ -138,6 +143,18 @@ def _output(wanted: _Format | None) -> Output | None:
     return Output.of(wanted.json_schema.json_schema)
 
 
+def _tags(body: Body) -> dict[str, str]:
+    """Clients send metadata by themselves, so what is no tag as it stands is bent or left out."""
+    given = ({"user": body.user} if body.user else {}) | (body.metadata or {})
+    return checked_tags(
+        {
+            re.sub(r"[^\w.:/-]", "_", key)[:64]: value[:MAX_TAG_CHARACTERS]
+            for key, value in given.items()
+            if key and isinstance(value, str)
+        }
+    )
+
+
 def read_request(content: bytes) -> Asked:
     try:
         given = jsontext.loads(content, allow_nan=False)
@@ -151,8 +168,8 @@ def read_request(content: bytes) -> Asked:
         param = ".".join(map(str, error.errors()[0]["loc"]))
         raise Refusal(400, "invalid_value", explain(error)[:1000], param) from None
     _refuse_unsupported(given)
-    asked = Asked(body, output=_output(body.response_format))
-    asked.tags = checked_tags(({"user": body.user} if body.user else {}) | (body.metadata or {}))
+    same = fingerprint({name: one for name, one in given.items() if not name.startswith("stream")})
+    asked = Asked(body, same, output=_output(body.response_format), tags=_tags(body))
     asked.context = checked_context(body.context or {})
     for number, said in enumerate(body.messages):
         where = f"messages[{number}]"

@@ -40,6 +40,8 @@ def _refusal(error: Exception) -> Refusal:
             return Refusal(error.status, "unknown_url", message)
         case web.HTTPException():
             return Refusal(error.status, error.reason.lower().replace(" ", "_"), str(error.text))
+        case ConnectionError():
+            return Refusal(400, "connection_lost", "The client has left.")
         case web.RequestPayloadError():
             return Refusal(400, "invalid_body", "The body is not in the encoding that it names.")
     logging.getLogger("qitos").error("A request failed.", exc_info=error)
