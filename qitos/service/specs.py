@@ -20,7 +20,7 @@ from qitos.core.model import ModelSpec
 from qitos.core.named import is_agent
 from qitos.core.particulars import CHECKS
 from qitos.engine.building import parameters
-from qitos.engine.catalog import Catalog, load
+from qitos.engine.catalog import Catalog, load, reference
 from qitos.engine.critic import Critic
 from qitos.kit.judging import require_program
 from qitos.kit.mcp.settings import require_usable
@@ -153,6 +153,18 @@ def _team(settings: Settings, local: LocalSetup) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys(chosen or everyone)), tools
 
 
+def _repeated(spec: RunSpec, given: Settings) -> set[str]:
+    """People add --continue to the command that they had, whose flags then change nothing."""
+    target = given.agent_target
+    same = {
+        "method": given.method and spelled(given.method) == spelled(spec.method),
+        "agent": (reference(load(target)) if target else f"agent {given.agent}") == spec.agent,
+        "verify": given.verify in (spec.verify_command, spec.verify_function),
+        "tools": given.tools and {reference(load(one)) for one in given.tools} <= {*spec.tools},
+    }
+    return {name for name in same if same[name]}
+
+
 def overridden(
     spec: RunSpec, arguments: Arguments, whole: Settings, local: LocalSetup, has_begun: bool = True
 ) -> RunSpec:
@@ -160,10 +172,10 @@ def overridden(
 
     `whole` also knows the environment and the run's config file.
     """
-    # The schema is a part of the task that the finished calls had.
-    if fixed := (_FIXED & whole.given.keys()) | (
-        {"output"} & arguments.keys() if has_begun else set()
-    ):
+    fixed = (_FIXED & whole.given.keys()) - _repeated(spec, whole)
+    if has_begun:  # The schema is a part of the task that the finished calls had.
+        fixed |= {"output"} & arguments.keys()
+    if fixed:
         raise UsageError(f"A run keeps its {min(fixed)}. To change that, start a new run.")
     theirs = None
     if names := {spec.agent, *spec.critics} - {None}:

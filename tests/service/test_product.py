@@ -120,7 +120,7 @@ def test_a_follow_up_of_a_fork_knows_its_instruction(fake_cluster):
     with Client(fake_cluster(model)) as client:
         (run := client.submit("go", "direct")).result(60)
         (fork := run.fork(1, "In French.")).result(60)
-        assert fork.follow_up("more").result(60).usage.calls == 1
+        assert fork.follow_up("more", method="Direct").result(60).usage.calls == 1
         with pytest.raises(QitosError, match="keeps its method"):
             run.follow_up("more", method="moa")
         with pytest.raises(QitosError, match="conversation is larger than"):
@@ -132,7 +132,9 @@ def test_the_command_continues_with_an_incremental_patch(serve, tmp_path):
     serve({})
     scribe = ["--agent", "apps.product:Scribe"]
     invoke("orchestrate", "--task", "one", *scribe, "--run-id", "r1")
-    done = invoke("orchestrate", "--continue", "r1", "--task", "two", "--json", "--out", "out")
+    done = invoke(
+        "orchestrate", *scribe, "--continue", "r1", "--task", "two", "--json", "--out", "out"
+    )
     assert json.loads(done.stdout)["answer"] == {"0.txt": "r1"}
     patch = (tmp_path / "out" / "changes.patch").read_text()
     assert ("1.txt" in patch, "0.txt" in patch) == (True, False)
