@@ -78,6 +78,12 @@ class Found:
             return max([self.record.created, *(entry.at for entry in self.entries())])
         return self.archive.history.last_active(self.record)
 
+    def entries_since(self, moment: float) -> list[Entry]:
+        """History can tell that there are none without reading the journal."""
+        if moment and not (self.redis or self.finished) and self.last_active < moment:
+            return []
+        return [entry for entry in self.entries() if entry.at >= moment]
+
     def entry(self, key: str) -> Entry | None:
         if journal := self.redis or self.finished:
             return journal.get(key)
@@ -118,12 +124,11 @@ class Archive(ExitStack):
 
     def store_of(self, stored: StoredRun | None) -> Store | None:
         """The one that was given, or else the one that the run was started with here."""
-        origin = stored and stored.origin
-        return self.store or store_at(origin["flags"].get("store") if origin else None)
+        return self.store or store_at(stored.store_url if stored else None)
 
     def cluster_of(self, stored: StoredRun | None) -> Cluster | None:
         """The one that was given, or else the one that the run was started on."""
-        url = stored and stored.origin and stored.origin["cluster"]
+        url = stored and stored.cluster_url
         if self.cluster or not url:
             return self.cluster
         with self._connecting:

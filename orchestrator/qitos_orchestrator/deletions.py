@@ -10,10 +10,11 @@ from qitos.cluster.store import Store
 from qitos.cluster.store_url import StoreAway, StoreError
 from qitos.cluster.ticker import Ticker
 from qitos.core.errors import UsageError
-from qitos_orchestrator.erasing import erase_from_history, erase_from_store, withdraw_from_outboxes
+from qitos_orchestrator.erasing import erase_from_history, erase_from_store
 from qitos_orchestrator.evaluation.folder import registered
 from qitos_orchestrator.history import HistoryStore
 from qitos_orchestrator.locks import erasing
+from qitos_orchestrator.outbox import withdraw_from_outboxes
 
 _SAMPLE = re.compile(r"eval-(\w+)-")
 

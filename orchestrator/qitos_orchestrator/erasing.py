@@ -3,9 +3,8 @@
 Blobs go before their runs, so the same command finishes what a crash has left.
 """
 
-import fcntl
 import sqlite3
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,15 +118,6 @@ def erase_from_store(
     return Erased(doomed.contents.difference(gone))
 
 
-def withdraw_from_outboxes(home: Path, nonces: Collection[str]) -> None:
-    """It waits for a run that is on its way, so that none reaches a store after its deletion."""
-    for mark in home.glob("outbox/*/*"):
-        if mark.stem in nonces:
-            with suppress(FileNotFoundError), mark.open("r+") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                mark.unlink()
-
-
 def erase_from_history(history: HistoryStore, records: Sequence[RunRecord]) -> Erased:
     """The caller is `erasing`."""
     path, nonces = history.home / "history.db", {record.nonce for record in records}
@@ -164,7 +154,7 @@ def _erase_blobs(
         return set()
     for stored in history.every("status NOT IN ('completed', 'incomplete')"):
         needed.add(record=None if stored.record.nonce in nonces else stored.record)
-    read_up_to, shared = 0, set[str]()
+    read_up_to, shared, held, known_holds = 0, set[str](), Marks(), set[str]()
 
     def catch_up() -> None:
         nonlocal read_up_to
@@ -181,7 +171,9 @@ def _erase_blobs(
             database.execute("BEGIN IMMEDIATE")
             catch_up()
             holds = database.execute("SELECT nonce, marks FROM holds")
-            held = Marks(*{marks for nonce, marks in holds if nonce not in nonces})
+            for marks in {marks for nonce, marks in holds if nonce not in nonces} - known_holds:
+                known_holds.add(marks)
+                held.add(marks)
             shared.update(digest for digest in some if digest in needed or digest in held)
             for table in ("chunks", "blobs"):
                 gone = [(digest,) for digest in some if digest not in shared]

@@ -54,6 +54,14 @@ class StoredRun:
     origin: dict[str, Any] | None
     """The local options of the command that started it here. They never come from Redis."""
 
+    @property
+    def cluster_url(self) -> str | None:
+        return self.origin.get("cluster") if self.origin else None
+
+    @property
+    def store_url(self) -> str | None:
+        return self.origin["flags"].get("store") if self.origin else None
+
 
 class Listed(NamedTuple):
     """What a list of runs is filtered by."""

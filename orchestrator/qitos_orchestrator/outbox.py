@@ -1,8 +1,10 @@
 """Sends ended runs from history to the store. A file marks each one until it has arrived."""
 
+import fcntl
 import logging
 import secrets
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +22,15 @@ _RETRY_SECONDS = 5
 _SILENCE_SECONDS = 3
 _complaints: set[str] = set()
 """Shared, since a command and its driver each have an outbox."""
+
+
+def withdraw_from_outboxes(home: Path, nonces: Collection[str]) -> None:
+    """It waits for a run that is on its way, so that none reaches a store after its deletion."""
+    for mark in home.glob("outbox/*/*"):
+        if mark.stem in nonces:
+            with suppress(FileNotFoundError), mark.open("r+") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                mark.unlink()
 
 
 class Outbox:

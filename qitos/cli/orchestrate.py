@@ -77,19 +77,7 @@ def orchestrate(
         launch = begin(task, parent)
         if detach:
             return _detach(service, launch, as_json)
-        return _answer(service, launch, out, as_json)
-
-
-def _answer(
-    service: Service,
-    launch: Launch,
-    out: str | None,
-    as_json: bool,
-    shared: SharedDrivers | None = None,
-) -> int:
-    if launch.earlier and launch.earlier.record.status == "completed":
-        return _conclude(launch.earlier, out, as_json)
-    return _drive(service, launch, out, as_json, shared)
+        return _drive(service, launch, out, as_json)
 
 
 def _converse(
@@ -107,9 +95,8 @@ def _converse(
         launch = begin(task, after)
         if out is not None:
             check_out_folder(Path(out), launch.inputs)
-        return _answer(service, launch, None, as_json, drivers), service.lookup(
-            launch.record.run_id
-        )
+        code = _drive(service, launch, None, as_json, drivers)
+        return code, service.lookup(launch.record.run_id)
 
     if parent:
         require_result(parent)
@@ -186,6 +173,8 @@ def _drive(
     as_json: bool,
     shared: SharedDrivers | None = None,
 ) -> int:
+    if launch.earlier and launch.earlier.record.status == "completed":
+        return _conclude(launch.earlier, out, as_json)
     run_id, cluster = launch.record.run_id, launch.cluster
     again = f"qitos resume {run_id}"
     if cluster and "redis" in launch.settings.arguments and not cluster.address.has_password:

@@ -19,7 +19,6 @@ from qitos.engine.review import Question
 from qitos.engine.workspace import Workspace
 from qitos.service.background import BackgroundService
 from qitos.service.results import save_result
-from qitos.service.runs import Launch
 from qitos_orchestrator.archive import Found
 
 POLL_SECONDS = 0.05
@@ -84,16 +83,11 @@ class RunHandle:
     """One run, from `Client.submit` or `Client.get`."""
 
     def __init__(
-        self,
-        service: BackgroundService,
-        run_id: str,
-        defaults: Arguments | None = None,
-        launch: Launch | None = None,
+        self, service: BackgroundService, run_id: str, defaults: Arguments | None = None
     ) -> None:
         self.run_id = run_id
         self._service = service
         self._defaults = defaults or {}
-        self._output = launch and launch.record.spec.output  # Keeps its model from being collected.
 
     def _find(self) -> Found:
         return self._service.find(self.run_id)
@@ -178,7 +172,9 @@ class RunHandle:
         service, given = self._service, checked(flags, settings, "follow_up()")
         with service.naming(run_id):
             launch = service.follow_up(self._find(), task, given, files, run_id, self._defaults)
-            return RunHandle(service, service.submit(launch), self._defaults, launch)
+            # As after `submit`, the handle's arguments keep a local model from being collected.
+            output = given.get("output", self._defaults.get("output"))
+            return RunHandle(service, service.submit(launch), {**self._defaults, "output": output})
 
     def questions(self) -> list[Question]:
         """The plans and code that wait for approval, the oldest first."""

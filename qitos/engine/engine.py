@@ -27,7 +27,7 @@ from qitos.engine.conversation import Conversation
 from qitos.engine.critic import Critic
 from qitos.engine.critic_result import CriticResult
 from qitos.engine.deciding import next_decision
-from qitos.engine.inline import inline_runtime, traced_run
+from qitos.engine.inline import inline_runtime
 from qitos.engine.inputs import Files, check_task
 from qitos.engine.jobs import Job
 from qitos.engine.result import EngineResult as EngineResult
@@ -127,7 +127,9 @@ class Engine(Generic[StateT]):
                 prepare(root)
                 return self._answer(root, task, asked, state_options)
 
-            return traced_run(root.session, self.agent.name, asked.tags, work)
+            if spans := root.session.spans:
+                return spans.inline(self.agent.name, asked.tags, work, root.session.journal.spent)
+            return work()
 
     def _answer(
         self, runtime: Runtime, task: str, asked: Particulars, state_options: dict[str, Any]

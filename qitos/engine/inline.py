@@ -2,25 +2,22 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
-from qitos.core import clock, telemetry
-from qitos.core.errors import Cancelled, QitosError
+from qitos.core import telemetry
+from qitos.core.errors import Cancelled
 from qitos.core.host import HostSettings
 from qitos.core.model import LLM
 from qitos.core.options import RunOptions
 from qitos.engine.budget import RuntimeBudget
 from qitos.engine.inputs import Files, gather
 from qitos.engine.journal import MemoryJournal
-from qitos.engine.result import EngineResult
 from qitos.engine.routing import Router
 from qitos.engine.runtime import Runtime, activated
 from qitos.engine.session import Session
 from qitos.engine.trace import Trace
-
-StateT = TypeVar("StateT")
 
 
 def new_run_id() -> str:
@@ -61,22 +58,3 @@ def inline_runtime(
             yield root
     finally:
         session.cancel.cancel(Cancelled("The run has ended."))
-
-
-def traced_run(
-    session: Session, method: str, tags: dict[str, str], work: Callable[[], EngineResult[StateT]]
-) -> EngineResult[StateT]:
-    if not (spans := session.spans):
-        return work()
-    started, outcome = clock.now(), dict[str, Any](status="cancelled")
-    try:
-        with spans.inside(""):
-            result = work()
-        outcome = {"status": result.status, "stop_reason": result.stop_reason}
-        return result
-    except Exception as error:
-        code = error.code if isinstance(error, QitosError) else type(error).__name__
-        outcome = {"status": "failed", "error": {"code": code, "message": str(error)}}
-        raise
-    finally:
-        spans.run(started, method, tags, outcome, session.journal.spent())

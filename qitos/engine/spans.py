@@ -24,6 +24,7 @@ from qitos.core.release import VERSION
 from qitos.core.usage import Usage
 from qitos.engine import genai
 from qitos.engine.genai import Described
+from qitos.engine.result import EngineResult
 
 T = TypeVar("T")
 _next_ids: ContextVar[tuple[int, int]] = ContextVar("qitos_span_ids")
@@ -46,6 +47,10 @@ def _tracer(provider: TracerProvider) -> trace.Tracer:
 
 def _hashed(text: str, size: int) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=size).digest()) or 1
+
+
+def _type_of(error: BaseException) -> str:
+    return error.code if isinstance(error, QitosError) else type(error).__name__
 
 
 class Spans:
@@ -116,8 +121,7 @@ class Spans:
             if isinstance(error, Cancelled | BudgetExceeded):
                 said.attributes["qitos.stopped"] = True
             else:
-                code = error.code if isinstance(error, QitosError) else type(error).__name__
-                said.error = code, str(error)
+                said.error = _type_of(error), str(error)
             # A spent budget mostly means that no request was sent.
             if not (said.is_request and isinstance(error, BudgetExceeded)):
                 self._send(span_id, self._within(parent), started, said)
@@ -157,3 +161,26 @@ class Spans:
     ) -> None:
         """At its end. `outcome` has its `status`, and any `stop_reason`, `error` and the like."""
         self._send(self._id(""), self._caller, started, genai.run(method, tags, outcome, usage))
+
+    def inline(
+        self,
+        method: str,
+        tags: dict[str, str],
+        work: Callable[[], EngineResult[T]],
+        spent: Callable[[], Usage],
+    ) -> EngineResult[T]:
+        """A run that has no driver to send its span."""
+        started, outcome = clock.now(), dict[str, Any](status="cancelled")
+        try:
+            with self.inside(""):
+                result = work()
+            outcome = {"status": result.status, "stop_reason": result.stop_reason}
+            return result
+        except Exception as error:
+            outcome = {
+                "status": "failed",
+                "error": {"code": _type_of(error), "message": str(error)},
+            }
+            raise
+        finally:
+            self.run(started, method, tags, outcome, spent())

@@ -15,7 +15,6 @@ from qitos.core import clock, resources
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import Halt, QitosError
 from qitos.core.release import VERSION
-from qitos_orchestrator.deletions import follow_deletions
 from qitos_orchestrator.driver import Driver
 from qitos_orchestrator.history import HistoryStore, default_home
 from qitos_workers.executor import Executor
@@ -44,6 +43,8 @@ class ClusterNode(ExitStack):
         self._driver: Driver | None = None
         self.handler: Handler
         if RUNS_LANE in settings.lanes:
+            from qitos_orchestrator.deletions import follow_deletions  # No worker loads this.
+
             history = self.enter_context(HistoryStore(settings.home or default_home()))
             self._driver = Driver(
                 self.cluster, history, name, store=local.store, lease=settings.lease

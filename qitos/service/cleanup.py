@@ -21,11 +21,11 @@ from qitos_orchestrator.erasing import (
     Erased,
     erase_from_history,
     erase_from_store,
-    withdraw_from_outboxes,
 )
 from qitos_orchestrator.finished import FinishedRuns
 from qitos_orchestrator.history import HistoryStore
 from qitos_orchestrator.locks import erasing, is_held, run_lock
+from qitos_orchestrator.outbox import withdraw_from_outboxes
 
 _WINDING_DOWN_SECONDS = 5
 _UNDER_WAY = "Its driver is still winding down."
@@ -57,7 +57,7 @@ class _Keeper:
         if record.spec.bulk and record.spec.retention and self._may_be_in_redis(run, cluster):
             unknown = "" if cluster else " Give --redis to find out."
             return f"A detached evaluation may have yet to collect it.{unknown}"
-        started_on = run.stored and (run.stored.origin or {}).get("cluster")
+        started_on = run.stored and run.stored.cluster_url
         if started_on and not cluster and self._may_be_in_redis(run, None):
             return f"Its cluster, {started_on}, cannot be asked. Give it with --redis."
         # Of a run that it only handed over, this history has the inputs and never the end.
@@ -155,10 +155,8 @@ def _erase(service: Service, runs: Sequence[Found]) -> Cleanup:
 
 def _stores_of(service: Service, run: Found) -> set[Store]:
     """The one that was given, and the one that the run was started with here."""
-    origin = run.stored and run.stored.origin
-    return {
-        *filter(None, [service.store, store_at(origin["flags"].get("store") if origin else None)])
-    }
+    own = store_at(run.stored.store_url) if run.stored else None
+    return {*filter(None, [service.store, own])}
 
 
 def _erase_everywhere(

@@ -53,6 +53,8 @@ def set_up_again(
 ) -> tuple[Settings, ProcessSettings, Origin]:
     """This host as the run's first command had it, over `defaults` and under `arguments`."""
     origin = (found.stored and found.stored.origin) or {"flags": {}, "folder": os.getcwd()}
+    # The run has its schema, context and tags, so those among the defaults are not read again.
+    defaults = {name: value for name, value in defaults.items() if name not in CHECKS}
     earlier, spec = plain(defaults) | origin["flags"], found.record.spec
     if not os.path.exists(earlier.get("config", ".")):
         gone = earlier.pop("config")

@@ -63,6 +63,12 @@ class Launch:
     def record(self) -> RunRecord:
         return self.order.record
 
+    def require_keys(self) -> None:
+        """For driving it here. A cluster's workers have their own keys for the other roles."""
+        spec = self.record.spec
+        for model in [spec.model, *(() if self.cluster else chain(*spec.roles.values()))]:
+            require_key(model, self.order.local)
+
 
 def _placed(spec: RunSpec, earlier: Found | None, local: LocalSetup) -> RunSpec:
     """A run's files stay where they are while Redis has it. Otherwise this host's store decides."""
@@ -231,11 +237,8 @@ class Service(Archive):
     def driver_for(self, launch: Launch, shared: SharedDrivers | None = None) -> Iterator[Driver]:
         """Take this host's lock on the run, and have a cluster and a driver ready for it."""
         run_id, cluster, process = launch.record.run_id, launch.cluster, launch.process
-        spec = launch.record.spec
-        store_for(spec.store, launch.order.local.store)
-        # A cluster's workers have their own keys for the other roles.
-        for model in [spec.model, *(() if cluster else chain(*spec.roles.values()))]:
-            require_key(model, launch.order.local)
+        store_for(launch.record.spec.store, launch.order.local.store)
+        launch.require_keys()
         busy = f"Another command is driving {run_id}. Stop it with `qitos cancel {run_id}`."
         with holding(run_lock(self.history.home, run_id), busy):
             if launch.earlier and launch.earlier.stored:
@@ -271,7 +274,7 @@ class Service(Archive):
         if run.cluster and run.redis:
             if not run.cluster.runs.cancel(record.run_id):
                 return False
-        elif stored and (stored.origin or {}).get("cluster") and not run.cluster:
+        elif stored and stored.cluster_url and not run.cluster:
             raise UsageError("Cancelling this run needs its cluster. Give it with --redis.")
         # Of two endings, the store takes the one with more seconds for the later.
         ending = {"status": "cancelled", "stop_reason": "cancelled"}

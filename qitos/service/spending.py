@@ -51,9 +51,9 @@ def spending(archive: Archive, by: str | None, since: Past | None, tags: Any) ->
 
     def calls_of(run: Found) -> dict[str, list[Usage]]:
         calls = defaultdict(list)
-        for entry in [] if start and run.last_active < start else run.entries():
+        for entry in run.entries_since(start or 0):
             shared = isinstance(entry.event, events.Call) and entry.event.shared_from
-            if (usage := entry.usage) and not shared and entry.at >= (start or 0):
+            if (usage := entry.usage) and not shared:
                 calls[_group(by, run, entry.event)].append(usage)
         return calls
 

@@ -5,8 +5,8 @@ import json
 import os
 import pty
 import subprocess
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 from pydantic import BaseModel, RootModel, field_validator
@@ -16,7 +16,6 @@ from qitos import AgentModule, AsyncClient, Client, Decision, QitosError, StateS
 from qitos.core.history import History
 from qitos.engine.building import build_method
 from qitos.kit.answers import ballot
-from qitos.models import OpenAICompatibleModel
 from qitos.recipes.baselines import DirectAgent
 from qitos.recipes.methods import METHODS
 from qitos.testing import ScriptedModel
@@ -34,19 +33,9 @@ def own_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(params=["embedded", "cluster"])
-def served(request, scripted_endpoint, fake_cluster):
-    def start(replies):
-        endpoint = scripted_endpoint(replies)
-        if request.param == "embedded":
-            client = Client(model="m", base_url=endpoint.url, apps=["apps.product"])
-        else:
-            model = OpenAICompatibleModel("m", endpoint.url)
-            client = Client(fake_cluster(model, ["apps.product"]))
-        return stack.enter_context(client), endpoint
-
-    with ExitStack() as stack:
-        yield start
+@pytest.fixture
+def served(served):
+    return partial(served, apps=["apps.product"])
 
 
 def direct(*replies, **options):

@@ -5,7 +5,6 @@ import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 
@@ -28,22 +27,6 @@ APPS = ["apps.eval_agents", "apps.verify_checks"]
 @pytest.fixture(autouse=True)
 def own_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(params=["embedded", "cluster"])
-def served(request, scripted_endpoint, fake_cluster):
-    """`served(replies)` gives a client, and the endpoint that its runs call."""
-
-    def start(replies):
-        endpoint = scripted_endpoint(replies)
-        if request.param == "embedded":
-            client = Client(model="m", base_url=endpoint.url)
-        else:
-            client = Client(fake_cluster(OpenAICompatibleModel("m", endpoint.url), APPS))
-        return stack.enter_context(client), endpoint
-
-    with ExitStack() as stack:
-        yield start
 
 
 def test_a_run_is_resumed_listed_forked_and_saved(served, tmp_path, capfd):

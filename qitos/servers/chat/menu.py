@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from qitos.config.arguments import Arguments, assignments
@@ -17,7 +16,6 @@ from qitos.engine.catalog import Catalog
 from qitos.recipes.methods import METHODS, method_parameters
 from qitos.servers.chat.request import Asked, Refusal
 from qitos.service.runs import Service
-from qitos.service.specs import require_key
 
 _BUDGETS = ("token_budget", "cost_budget", "time_budget")
 _UNLESS_GIVEN = {"token_budget": 2_000_000, "time_budget": 3600}
@@ -76,11 +74,8 @@ class Menu:
                 logging.getLogger("qitos").warning("warning: %s is not served. %s", name, error)
                 del self._settings[name]
                 continue
-            spec, others = launch.record.spec, chain(*launch.record.spec.roles.values())
-            for model in (
-                [] if service.remote else [spec.model, *(() if service.cluster else others)]
-            ):
-                require_key(model, launch.order.local)
+            if not service.remote:
+                launch.require_keys()
 
     def name_of(self, model: str) -> str:
         alike = {name.lower().replace("_", "-"): name for name in self._settings}

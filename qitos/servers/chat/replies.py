@@ -63,10 +63,15 @@ class Reply:
             "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
             "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         }
-        ours = {"run_id": record.run_id, "status": record.status, "stop_reason": reason}
-        ours_too = {"calls": usage.calls, "cost": usage.cost}
+        ours = {
+            "run_id": record.run_id,
+            "status": record.status,
+            "stop_reason": reason,
+            "calls": usage.calls,
+            "cost": usage.cost,
+        }
         beside = {"usage": tokens | ({} if usage.cost is None else {"cost": usage.cost})}
-        return text, "length" if limited else "stop", beside | {"qitos": ours | ours_too}
+        return text, "length" if limited else "stop", beside | {"qitos": ours}
 
     def whole(self, record: RunRecord) -> dict[str, Any]:
         text, why, beside = self._outcome(record)
