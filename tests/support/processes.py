@@ -59,8 +59,11 @@ def free_port():
 
 
 def is_alive(process):
+    """A process shows as a zombie while its other threads are still ending, with its files open."""
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
     except psutil.NoSuchProcess:
         return False
 
