@@ -97,6 +97,7 @@ class Archive(ExitStack):
         patience: float = 300,
         remote: bool = False,
         store: str | None = None,
+        lazily: bool = False,
     ) -> None:
         """`patience` is how many seconds of a Redis outage to wait through.
 
@@ -107,7 +108,7 @@ class Archive(ExitStack):
         self._clusters: dict[str, Cluster] = {}
         self._tried: dict[str, float] = {}
         self._connecting = threading.Lock()
-        self.cluster = self.enter_context(Cluster(address, patience)) if address else None
+        self.cluster = self.enter_context(Cluster(address, patience, lazily)) if address else None
         self.remote = remote
         self.store = store_at(store)
         self._finished = cache(FinishedRuns)

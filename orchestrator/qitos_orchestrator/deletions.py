@@ -19,6 +19,12 @@ from qitos_orchestrator.outbox import withdraw_from_outboxes
 _SAMPLE = re.compile(r"eval-(\w+)-")
 
 
+def evaluation_of(record: RunRecord) -> str | None:
+    """The id of the evaluation that this run is a sample of."""
+    sample = _SAMPLE.match(record.run_id) if record.spec.bulk else None
+    return sample[1] if sample else None
+
+
 class Evaluations:
     """Those whose folders are still there. They need their runs to resume and to rescore."""
 
@@ -33,8 +39,7 @@ class Evaluations:
                 self._paths[name] = folder.path
 
     def folder_that_needs(self, record: RunRecord) -> Path | None:
-        sample = _SAMPLE.match(record.run_id) if record.spec.bulk else None
-        return self._paths.get(sample[1]) if sample else None
+        return self._paths.get(evaluation_of(record) or "")
 
 
 def follow_deletions(cluster: Cluster, history: HistoryStore, store: Store | None) -> Ticker:

@@ -45,6 +45,7 @@ from qitos_orchestrator.live_run import LiveRun
 from qitos_orchestrator.orders import DriveOrder, Ending
 from qitos_orchestrator.outbox import Outbox
 from qitos_orchestrator.restoring import Restorer
+from qitos_orchestrator.watching import OpenCallWriter
 from qitos_orchestrator.worker_check import WorkerCheck
 
 _TAKEOVER_SECONDS = 25
@@ -78,6 +79,9 @@ class Driver:
         self._inbox = cluster.runs.inbox(name, self._receive)
         self._restorer = Restorer(cluster, history, name, self._inbox, store)
         self._tickers = [Ticker(self._renew), Ticker(self._check_jobs, 2)]
+        if own_workers:
+            writer = OpenCallWriter(cluster, history.home)
+            self._tickers.append(Ticker(lambda: writer.write(self._held()), 0.25))
 
     def drive(self, order: DriveOrder) -> Ending:
         """Returns when the run has ended. A `Halt` or Ctrl-C leaves it for a later driver."""
@@ -243,7 +247,7 @@ class Driver:
             inputs=spec.inputs,
             context=spec.context,
             workers_search=self._worker_check.can_search if self._worker_check else lambda: None,
-            publish=pieces.publish if spec.options.stream else None,
+            audience=pieces if spec.options.stream or not spec.bulk else None,
             compact=True,
             under_way=run.under_way,
             require_room=self.history.require_room,

@@ -25,6 +25,7 @@ from qitos_orchestrator.finished import FinishedRun, FinishedRuns, nonce_in
 from qitos_orchestrator.history import HistoryStore
 from qitos_orchestrator.history_file import HistoryError
 from qitos_orchestrator.locks import is_held, run_lock
+from qitos_orchestrator.watching import forget_open_calls
 
 _AT_ONCE = 200
 """Runs or blobs in one transaction, for which live runs' writes wait."""
@@ -135,8 +136,9 @@ def erase_from_history(history: HistoryStore, records: Sequence[RunRecord]) -> E
     except (sqlite3.Error, OSError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"Cannot delete from {path}: {cause}. Fix that, and try again.") from None
-    for lock in (run_lock(history.home, record.run_id) for record in records):
-        if not is_held(lock):
+    for record in records:
+        forget_open_calls(history.home, record.nonce)
+        if not is_held(lock := run_lock(history.home, record.run_id)):
             lock.unlink(missing_ok=True)
     return Erased(shared, max(0, before - _size(path)), remark)
 

@@ -30,8 +30,8 @@ from qitos_orchestrator.history_file import (
     HistoryUnwritable,
 )
 
-_SEARCHED = 500
-"""Characters of a task that a search looks at."""
+INDEXED = 500
+"""Characters of a task that a search finds without reading the run's record."""
 
 _BLOB_BATCH_BYTES = 4 * MIB
 _AMPLE_BYTES = 4096 * MIB
@@ -73,7 +73,7 @@ class Listed(NamedTuple):
     @staticmethod
     def of(record: RunRecord) -> "Listed":
         spec = record.spec
-        words = f"{record.run_id} {spec.model.model if spec.model else ''} {spec.task[:_SEARCHED]}"
+        words = f"{record.run_id} {spec.model.model if spec.model else ''} {spec.task[:INDEXED]}"
         # SQLite refuses lone surrogates.
         method, words = (one.encode(errors="replace").decode() for one in (spec.method, words))
         return Listed(record.status, method.replace("_", "-"), words.casefold())
@@ -116,9 +116,9 @@ class HistoryStore(Blobs):
     def latest(self, most: int) -> list[StoredRun]:
         return self.runs("bulk = 0 ORDER BY created DESC LIMIT ?", most)
 
-    def unfinished(self, most: int) -> list[StoredRun]:
+    def unfinished(self, most: int, bulk: bool = False) -> list[StoredRun]:
         states = "status IN ('queued', 'running', 'waiting')"
-        return self.runs(f"bulk = 0 AND {states} ORDER BY +created DESC LIMIT ?", most)
+        return self.runs(f"bulk = ? AND {states} ORDER BY +created DESC LIMIT ?", bulk, most)
 
     def every(self, where: str, *values: Any) -> Iterator[StoredRun]:
         """A page at a time."""

@@ -174,8 +174,14 @@ class LiveRun(Journal):
             entries = sorted(self._entries.values(), key=lambda entry: entry.at)
         # These come before `Driving`.
         preparing = events.StandingFixed | events.Resumed | events.BlobsAdded
-        spans = pairwise(one for one in entries if not isinstance(one.event, preparing))
-        return sum(b.at - a.at for a, b in spans if not isinstance(b.event, events.Driving))
+        seconds, had_driver = 0.0, True
+        for a, b in [*pairwise(one for one in entries if not isinstance(one.event, preparing))][
+            ::-1
+        ]:
+            if not isinstance(b.event, events.Verdict):  # A person may answer while nothing drives.
+                had_driver = not isinstance(b.event, events.Driving)
+            seconds += (b.at - a.at) * had_driver
+        return seconds
 
     def receive(self, entry: Entry) -> None:
         """`absorb`, for the thread that serves all runs and so must not wait for a file.

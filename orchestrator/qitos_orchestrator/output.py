@@ -54,7 +54,7 @@ def write_output(folder: Path, answer: str, before: Workspace, after: Workspace)
     large = [
         path for path in meant if max(_size(before, path), _size(after, path)) > MAX_READ_BYTES
     ]
-    patch = _patch(sorted({*meant}.difference(large)), before, after)
+    patch = patch_of(sorted({*meant}.difference(large)), before, after)
     for name, content in ((ANSWER, [(answer + "\n").encode(errors="replace")]), (PATCH, patch)):
         with _free_path(folder, name).open("xb") as stream:
             stream.writelines(content)
@@ -109,7 +109,7 @@ def _names(folder: Path, name: str) -> Iterator[Path]:
         yield wanted.with_stem(f"{wanted.stem}-{number}")
 
 
-def _patch(paths: list[str], before: Workspace, after: Workspace) -> Iterator[bytes]:
+def patch_of(paths: list[str], before: Workspace, after: Workspace) -> Iterator[bytes]:
     """For `git apply`."""
     old_files, new_files = before.entries(), after.entries()
     for path in paths:

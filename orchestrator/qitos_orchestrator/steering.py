@@ -43,6 +43,8 @@ def answer_question(
     redis = link.runs.journal(record.run_id, record.nonce) if link and live else None
     entries = redis.entries() if redis else history.entries(record.nonce) if history else []
     question = next((one for one in open_questions(entries) if one.key == key), None)
+    if earlier := next((one for one in entries if one.key == key), None):
+        raise _too_late(earlier)
     if question is None or (live or record).ended:
         raise UsageError(f"The run {record.run_id} no longer waits for this answer.")
     text = (text or "").replace("\r\n", "\n").strip("\n") if text is not None else None
@@ -60,7 +62,16 @@ def answer_question(
         history.flush()
         stored = history.entry(record.nonce, key)
     if stored is None or stored.event != verdict:
-        raise UsageError("Someone else has just answered this question.")
+        raise _too_late(stored)
+
+
+def _too_late(first: Entry | None) -> UsageError:
+    was = "answered"
+    if first and isinstance(verdict := first.event, Verdict):
+        was = "approved" if verdict.approved else "rejected"
+    return UsageError(
+        f"The run no longer waits for this answer, and did not use it: it was {was} elsewhere."
+    )
 
 
 def _require_reachable(step: int, finished: int, parent: RunRecord, fork: RunRecord) -> None:
@@ -115,6 +126,8 @@ def inherited_by(fork: RunRecord, parent: RunRecord, entries: Sequence[Entry]) -
         if isinstance(event := entry.event, events.BlobsAdded) or came_before(entry):
             timed = {"started": fork.created} if isinstance(event, events.Result) else {}
             free = {"inherited": True} if isinstance(event, events.Call) else {}
-            if isinstance(event, events.Warned) and entry.usage:
+            if isinstance(event, events.BrokeOff) or (
+                isinstance(event, events.Warned) and entry.usage
+            ):
                 continue
             yield replace(entry, data=entry.data | timed | free, at=fork.created)

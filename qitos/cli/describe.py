@@ -3,7 +3,7 @@
 from typing import Any
 
 from qitos.core.terminal import one_line
-from qitos.core.text import as_text, counted
+from qitos.core.text import as_text, counted, money
 from qitos.core.usage import Usage
 from qitos.engine import events
 from qitos.engine.journal import Entry
@@ -13,7 +13,7 @@ _TEXT_FIELDS = ("report", "content", "answer", "feedback", "output", "stop_reaso
 
 def describe_usage(usage: Usage) -> str:
     about = "~" if usage.estimated else ""
-    cost = "unknown" if usage.cost is None else f"{usage.cost:.4g}"
+    cost = "unknown" if usage.cost is None else money(usage.cost)
     kinds = {
         "cached": usage.cached_tokens,
         "written to cache": usage.cache_write_tokens,

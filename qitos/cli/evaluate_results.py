@@ -4,7 +4,7 @@ from typing import Any
 
 from qitos.cli.describe import describe_usage
 from qitos.core.terminal import one_line, printable
-from qitos.core.text import as_text, counted
+from qitos.core.text import as_text, counted, money
 from qitos.core.usage import Usage
 from qitos.service.evaluation.preview import SHOWN
 from qitos_orchestrator.evaluation.report import breakdowns
@@ -31,15 +31,17 @@ def _methods(methods: dict[str, Any]) -> str:
             [
                 name,
                 str(one["n"]),
-                f"{one['score']:.3f}" if one["n"] else "-",
+                f"{one['score']:.3f}",
                 "{:.3f} to {:.3f}".format(*one["ci"]),
                 "-" if passes is None else f"{passes:.3f}",
                 *(str(one[outcome]) for outcome in ("unanswered", "errors", "truncated")),
                 f"{'~' if one['usage']['estimated'] else ''}{each['tokens']:,.0f}",
-                "no price" if each["cost"] is None else f"{each['cost']:.4g}",
+                "no price" if each["cost"] is None else money(each["cost"]),
                 f"{each['seconds']:.2f}",
             ]
         )
+        if not one["n"]:
+            rows[-1][2:] = ["-"] * len(rows[0][2:])
     return _aligned([row[:4] + row[5:] for row in rows] if tries == 1 else rows)
 
 

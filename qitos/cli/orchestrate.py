@@ -162,7 +162,9 @@ def _following(driver: Driver, launch: Launch) -> Iterator[Watch]:
         if streams:
             pieces = driver.cluster.runs.pieces(record.run_id, record.nonce)
             watch = stack.enter_context(showing_replies(watch, pieces))
-        answer = partial(answer_question, driver.history, driver.cluster, record)
+        # On an embedded cluster through history, as the board does, so that one answer is first.
+        given = driver.history, launch.cluster, record.reopened("running")
+        answer = partial(answer_question, *given)
         yield stack.enter_context(asking_at_the_terminal(watch, answer)) if asks else watch
 
 

@@ -3,7 +3,7 @@
 import select
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,11 +15,12 @@ from qitos.core.errors import QitosError, UsageError
 from qitos.core.terminal import printable, say
 from qitos.engine import events
 from qitos.engine.journal import Entry
-from qitos.engine.review import Question, open_questions
+from qitos.engine.review import Question, open_questions, purpose_of
 from qitos.service.runs import Service
 from qitos_orchestrator.live_run import Watch
 
 Answer = Callable[[str, bool, str | None], None]
+_ONLY_ADVICE = "A check runs no edit. The answer scores 0, and the model is told what you want."
 
 
 class _Unanswered(Exception):
@@ -36,20 +37,24 @@ def _read_line(prompt: str, wanted: Callable[[], bool]) -> str:
     raise _Unanswered()
 
 
-def _shown(question: Question) -> str:
-    return f"--- {question.topic} to approve ---\n{question.text}\n---"
-
-
-def _ask(question: Question, answer: Answer, wanted: Callable[[], bool] = lambda: True) -> None:
+def _ask(
+    question: Question,
+    entries: Iterable[Entry],
+    answer: Answer,
+    wanted: Callable[[], bool] = lambda: True,
+) -> None:
+    purpose = purpose_of(question, entries)
+    editable, effect = (purpose.editable, f"\n{purpose.effect}") if purpose else (True, "")
     while True:
-        say(_shown(question))
-        choice = _read_line("[a]pprove, [e]dit or [r]eject? ", wanted).lower()
+        say(f"--- {question.topic} to approve ---\n{question.text}\n---{effect}")
+        choice = _read_line(f"[a]pprove{', [e]dit' * editable} or [r]eject? ", wanted).lower()
         try:
             if choice in ("a", "approve", "y", "yes"):
                 return answer(question.key, True, None)
             if choice in ("r", "reject", "n", "no"):
                 return answer(question.key, False, _read_line("Why? (optional) ", wanted))
-            if choice in ("e", "edit") and (edited := click.edit(question.text)) is not None:
+            edits = editable and choice in ("e", "edit")
+            if edits and (edited := click.edit(question.text)) is not None:
                 return answer(question.key, True, edited)
         except (QitosError, click.ClickException) as error:
             say(str(error))
@@ -70,13 +75,13 @@ def asking_at_the_terminal(watch: Watch, answer: Answer) -> Iterator[Watch]:
             for question in [one for one in open_questions(entries) if one not in asked][:1]:
                 asked.add(question)
                 try:
-                    _ask(question, answer, partial(is_open, question))
+                    _ask(question, entries, answer, partial(is_open, question))
                 except _Unanswered:
                     say("")
 
     def watch_too(entry: Entry) -> None:
         watch(entry)
-        if isinstance(entry.event, events.Question | events.Verdict):
+        if isinstance(entry.event, events.Question | events.Purpose | events.Verdict):
             entries.append(entry)
 
     threading.Thread(target=prompt, daemon=True).start()
@@ -98,19 +103,22 @@ def review(
     with Service.at(flags) as service:
         run = service.find(run_id)
         questions = service.require_questions(run)
-        answer = partial(service.review, run)
+        answer, purpose = partial(service.review, run), purpose_of(questions[0], run.entries())
         if answers:
             answer(questions[0].key, reject is None, reject if edit is None else _read_edit(edit))
-            say(f"{'Approved' if reject is None else 'Rejected'} the {questions[0].topic}.")
+            said = f"{'Approved' if reject is None else 'Rejected'} the {questions[0].topic}."
+            say(_ONLY_ADVICE if edit is not None and purpose and not purpose.editable else said)
         elif sys.stdin.isatty():
             try:
                 for question in questions:
-                    _ask(question, answer)
+                    _ask(question, run.entries(), answer)
             except _Unanswered:
                 return 1
         else:
             print(printable(questions[0].text))
-            say(f"Answer this {questions[0].topic} with --approve, --edit FILE or --reject REASON.")
+            edits = "" if purpose and not purpose.editable else ", --edit FILE"
+            advice = f"Answer this {questions[0].topic} with --approve{edits} or --reject REASON."
+            say(f"{purpose.effect} {advice}" if purpose else advice)
     return 0
 
 

@@ -19,7 +19,7 @@ from qitos.core.terminal import say
 from qitos.core.watchdog import breathing
 from qitos.servers.access import Access
 from qitos.servers.chat.desk import Desk
-from qitos.servers.chat.menu import Menu
+from qitos.servers.chat.menu import ChatMenu
 from qitos.servers.chat.server import chat_app
 from qitos.service.background import BackgroundService
 
@@ -58,7 +58,7 @@ def serve(
     host, most = spelled_host(host), fit_slots(max_requests)
     access = Access(host, token_in(variable) if variable else None, names)
     with redirect_stdout(sys.stderr):
-        menu = Menu(flags, slots=most)
+        menu = ChatMenu(flags, slots=most)
     address, store = menu.shared.address, menu.shared.store
     if detach and address is None:
         raise UsageError("--detach needs a cluster. Give --redis URL.")

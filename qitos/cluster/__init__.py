@@ -21,10 +21,10 @@ logging.getLogger("qitos").addHandler(logging.NullHandler())
 class Cluster:
     """Safe to share between threads."""
 
-    def __init__(self, address: Address, patience: float = 300) -> None:
-        """Connects at once. `patience` is how many seconds of a later outage to wait through."""
+    def __init__(self, address: Address, patience: float = 300, lazily: bool = False) -> None:
+        """`patience` is the seconds of an outage to wait through. A lazy one may begin in one."""
         self.address = address
-        self._connection = Connection(address, patience)
+        self._connection = Connection(address, patience, lazily)
         self.jobs = JobStore(self._connection)
         self._freight = Freight(self._connection)
         self.runs = RunStore(self._connection, self._freight, self.jobs)

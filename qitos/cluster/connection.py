@@ -290,10 +290,10 @@ class _MainConnection(ScriptConnection):
 class Connection:
     """Shared by threads. Commands go out in the order given, so none of them may block."""
 
-    def __init__(self, address: Address, patience: float = 300) -> None:
+    def __init__(self, address: Address, patience: float = 300, lazily: bool = False) -> None:
         self.address = address
         self.patience = patience
-        self._socket = _MainConnection(address, patience)
+        self._socket = _MainConnection(address, patience, lazily)
         self._outbox: queue.SimpleQueue[Pending | None] = queue.SimpleQueue()
         self._closing = threading.Lock()
         self._closed = False

@@ -1,13 +1,23 @@
-"""The pieces of a run's replies, in a Redis stream that is short and soon expires."""
+"""A run's open calls, and the pieces of their replies in a short stream that soon expires."""
 
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
 
 from qitos.cluster.connection import Connection
 from qitos.core import jsontext
-from qitos.engine.streaming import Piece
+from qitos.core.errors import ClusterError
+from qitos.engine.streaming import OpenCall, Piece
 
 _MOST_KEPT = 100_000
 _KEPT_SECONDS = 300
+_OPEN_SECONDS = 24 * 3600
+"""For the calls of a process that has died."""
+_SHOWN = 20_000
+"""Characters from the end of an open reply."""
+WATCH_SECONDS = 30
+"""How long one look at a run makes it stream."""
 _PATIENCE = 2
 """Seconds. A reader gives up in an outage, and catches up with its next read."""
 
@@ -21,9 +31,29 @@ class PieceStream:
         self._last = b"0"
         self._begun: set[str] = set()
 
+    def begin(self, call: OpenCall) -> None:
+        given = call.key, jsontext.dumps(call), _OPEN_SECONDS
+        self._connection.start("begin_call", f"{self._key}:open", *given)
+
+    def end(self, key: str) -> None:
+        self._connection.send("HDEL", f"{self._key}:open", key)
+
+    def open_calls(self) -> list[OpenCall]:
+        found = self._connection.send("HVALS", f"{self._key}:open").wait(_PATIENCE)
+        return [OpenCall(*jsontext.loads(one)) for one in found]
+
     def publish(self, piece: Piece) -> None:
         given = jsontext.dumps(piece), _MOST_KEPT, _KEPT_SECONDS
         self._connection.start("publish", self._key, *given)
+
+    def watch(self) -> None:
+        """Have the calls that begin from now on stream."""
+        self._connection.send("SET", f"{self._key}:watched", 1, "EX", WATCH_SECONDS)
+
+    def is_watching(self) -> bool:
+        with suppress(ClusterError):  # No call waits long for this.
+            return bool(self._connection.send("EXISTS", f"{self._key}:watched").wait(0.25))
+        return False
 
     def read(self) -> list[Piece]:
         """Those since the last read. A piece without text says that its call starts again."""
@@ -40,3 +70,26 @@ class PieceStream:
             if piece.text:
                 self._begun.add(piece.call)
                 yield piece
+
+
+class Watcher:
+    """Follows a run's open calls, which makes it stream. Threads may share one."""
+
+    def __init__(self, stream: PieceStream) -> None:
+        self._stream, self._lock = stream, threading.Lock()
+        self._parts: dict[str, list[str]] = {}
+
+    def open_calls(self) -> list[dict[str, Any]]:
+        """Each one's fields, and the `text` that it has written so far."""
+        with self._lock, suppress(ClusterError):  # Whoever needs Redis reports its absence.
+            self._stream.watch()
+            for piece in self._stream.read():
+                if piece.text:
+                    self._parts.setdefault(piece.call, []).append(piece.text)
+                else:
+                    self._parts.pop(piece.call, None)
+            calls = self._stream.open_calls()  # Second, so any call that it lacks has ended.
+            texts = {one.key: "".join(self._parts.get(one.key, ()))[-_SHOWN:] for one in calls}
+            self._parts = {key: [text] for key, text in texts.items()}
+            return [one._asdict() | {"text": texts[one.key]} for one in calls]
+        return []

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from decimal import Decimal
 from typing import Any
 
 from qitos.core.messages import Image, images_in
@@ -57,6 +58,11 @@ def snake_case(name: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def money(cost: float) -> str:
+    """Four significant digits, and never an exponent."""
+    return f"${cost:,.2f}" if cost >= 10 else f"${Decimal(f'{cost:.4g}'):f}"
 
 
 def as_text(value: Any) -> str:

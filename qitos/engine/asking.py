@@ -136,7 +136,9 @@ def _call(
         gate = session.gate_for(model.spec) if model.spec else None
         if gate and session.budget.limits_spending:
             gate = _LingeringGate(gate, until_journaled)
-        writer = PieceWriter(session.publish, key, request.role) if session.publish else None
+        audience, writer = session.audience, None
+        if audience and (session.options.stream or audience.is_watching()):
+            writer = PieceWriter(audience, key, request.role)
         get_blob = session.journal.get_blob
         control = CallControl(
             session.cancel, gate, before_send, report, session.bulk, writer, get_blob
@@ -147,7 +149,7 @@ def _call(
         try:
             # An endpoint has a deadline and shared limits. A user's own function has neither.
             with session.cancel.off_the_clock() if model.spec else nullcontext():
-                sent, reply = send()
+                sent, reply = scope.announcing(key, events.Call.kind, request.role, send)
         except QitosError as error:
             if (usage := error.details.pop("usage", None)) and session.counts_token_kinds:
                 message = f"A call of {request.role} failed, and its tokens count all the same."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from qitos.core.cancel import CancelToken
 from qitos.core.errors import BudgetExceeded, UsageError
+from qitos.core.text import money
 from qitos.core.usage import Usage
 
 
@@ -32,7 +33,9 @@ class RuntimeBudget:
                 f"The budget of {self.max_tokens} tokens is spent.", budget="token"
             )
         if self.max_cost is not None and (spent.cost or 0) >= self.max_cost:
-            raise BudgetExceeded(f"The cost budget of {self.max_cost:g} is spent.", budget="cost")
+            raise BudgetExceeded(
+                f"The cost budget of {money(self.max_cost)} is spent.", budget="cost"
+            )
 
     @contextmanager
     def timing(self, cancel: CancelToken, already_used: float = 0) -> Iterator[None]:

@@ -112,6 +112,17 @@ class JobDone(Result, kind="job"):
     """Its key. The next job's prompt is likely to repeat that call's."""
 
 
+class BrokeOff(JournalEvent, kind="call_failed"):
+    """A model call, tool call or record raised. Only people read this, and no replay."""
+
+    key: str
+    """The key that its result would have had."""
+    name: str
+    process: str
+    started: float
+    error: str
+
+
 class Failed(JournalEvent, kind="failure"):
     """In place of a result: a failure that the run went past."""
 
@@ -136,6 +147,15 @@ class Verdict(JournalEvent, kind="answer"):
     approved: bool
     text: str
     """What was approved, with any edits, or else the reason for rejecting it."""
+
+
+class Purpose(JournalEvent, kind="question_purpose"):
+    """What approving code will do. Older drivers would fail on such fields in a `Question`."""
+
+    question: str
+    effect: str
+    editable: bool
+    files: str
 
 
 class SubmittedJob(TypedDict):

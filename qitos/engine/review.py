@@ -1,6 +1,7 @@
 """Asking a person to approve a plan or a piece of code. Question and answer are both journaled."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from qitos.core.errors import Halt
 from qitos.engine import events, keys
@@ -19,6 +20,16 @@ class Question(events.Question):
     @property
     def entry(self) -> Entry:
         return Entry.of(keys.beside(self.key, self.kind), self)
+
+
+def purpose_entry(question: str, fields: dict[str, Any]) -> Entry:
+    purpose = events.Purpose(question=question, **fields)
+    return Entry.of(keys.beside(question, purpose.kind), purpose)
+
+
+def purpose_of(question: Question, entries: Iterable[Entry]) -> events.Purpose | None:
+    known = (one.event for one in entries if isinstance(one.event, events.Purpose))
+    return next((one for one in known if one.question == question.key), None)
 
 
 def open_questions(entries: Iterable[Entry]) -> list[Question]:

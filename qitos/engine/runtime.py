@@ -247,6 +247,7 @@ class Runtime(Scope):
         work: Callable[[], dict[str, Any]] = partial(inner.performing, perform)
         if spans := self.session.spans:
             work = partial(spans.part, key, self._key, span, work)
+        work = partial(self.announcing, key, event.kind, described["name"], work)
         done, _ = self.once(key, lambda: event(**described, **work()))
         if done.files != self.files.digest:
             self.files = Workspace(self.session.journal, done.files)

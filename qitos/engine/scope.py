@@ -1,19 +1,23 @@
 """Journal and replay for one line of execution: a run, a job or a tool call."""
 
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from qitos.core import clock
 from qitos.core.errors import QitosError
 from qitos.core.resources import raise_shortage
+from qitos.core.text import shorten
 from qitos.engine import events, failures, keys
 from qitos.engine.call_hash import CallHasher
 from qitos.engine.journal import Entry, fingerprint, jsonable
-from qitos.engine.review import AwaitingPerson, Question, Topic, Verdict
+from qitos.engine.review import AwaitingPerson, Question, Topic, Verdict, purpose_entry
 from qitos.engine.session import Session
 from qitos.engine.sharing import Writer
 from qitos.engine.standing import Standing
+from qitos.engine.streaming import OpenCall
 
+T = TypeVar("T")
 ResultT = TypeVar("ResultT", bound=events.Result)
 
 
@@ -106,6 +110,27 @@ class Scope:
         finally:
             self.session.under_way.remove(key)
 
+    def announcing(self, key: str, kind: str, name: str, work: Callable[[], T]) -> T:
+        """Do `work`, and tell people that it has begun and if it fails, which no result would."""
+        session = self.session
+        call = OpenCall(key, kind, name, session.process, clock.now())
+        if session.audience:
+            session.audience.begin(call)
+        try:
+            return work()
+        except Exception as error:
+            named = "" if isinstance(error, QitosError) else f"{type(error).__name__}: "
+            said = shorten(f"{named}{error}", 4000)
+            failed = events.BrokeOff(
+                key=key, name=name, process=call.process, started=call.started, error=said
+            )
+            own = keys.for_event(keys.path_of(key), failed.kind, time.time_ns())
+            session.journal.note(Entry.of(own, failed))
+            raise
+        finally:
+            if session.audience:
+                session.audience.end(key)
+
     def put_result(self, key: str, result: events.Result) -> Entry:
         """Returns whichever is stored under the key."""
         entry, put = self._entry(key, result.kind, vars(result)), self.session.journal.put
@@ -127,6 +152,10 @@ class Scope:
 
     def review(self, topic: Topic, text: str) -> Verdict:
         """A person's verdict, if the run asks for one on this topic. Otherwise it is approved."""
+        return self.review_for(None, topic, text)
+
+    def review_for(self, purpose: dict[str, Any] | None, topic: Topic, text: str) -> Verdict:
+        """`review`, with the fields of a `Purpose` for the person."""
         session = self.session
         # It takes no number, so that calls keep their keys whether or not a run is reviewed.
         asked = fingerprint([self.calls, topic, text])
@@ -136,6 +165,8 @@ class Scope:
             if topic not in session.review:
                 return Verdict(approved=True, text=text)
             self.confirm_failures()
+            if purpose:
+                session.journal.note(purpose_entry(key, purpose))
             session.journal.put(Question(key=key, topic=topic, text=text).entry)
             if session.await_answer is None:
                 raise AwaitingPerson()

@@ -17,7 +17,7 @@ from qitos.engine.review import Topic
 from qitos.engine.routing import Router
 from qitos.engine.sharing import Earlier
 from qitos.engine.standing import Standing
-from qitos.engine.streaming import Publish
+from qitos.engine.streaming import Audience
 from qitos.engine.trace import Trace
 
 if TYPE_CHECKING:
@@ -81,8 +81,8 @@ class Session:
     past: Past = field(default_factory=Past)
     workers_search: Callable[[], bool | None] = lambda: None
     """Whether the workers have a search provider. None where they go by `host`, or are unknown."""
-    publish: Publish | None = None
-    """Present if the run's readers want replies as they are written."""
+    audience: Audience | None = None
+    """Absent where nobody follows open calls: without a cluster, and in an evaluation."""
     counts_token_kinds: bool = True
     """False in a job from an older driver, which would fail on a usage that has them."""
     compact: bool = False

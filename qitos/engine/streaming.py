@@ -1,7 +1,6 @@
-"""Replies as they are written. The pieces pass to the run's readers, and are never journaled."""
+"""Open calls, and their replies as they are written. None of this is journaled."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from qitos.core import clock
 
@@ -16,15 +15,33 @@ class Piece(NamedTuple):
     at: float
 
 
-Publish = Callable[[Piece], None]
-"""It must not wait."""
+class OpenCall(NamedTuple):
+    key: str
+    kind: str
+    """That of its entry: `call`, `tool` or `record`."""
+    name: str
+    process: str
+    started: float
+
+
+class Audience(Protocol):
+    """Only `is_watching` may wait, and not for long."""
+
+    def begin(self, call: OpenCall) -> None: ...
+
+    def end(self, key: str) -> None: ...
+
+    def publish(self, piece: Piece) -> None: ...
+
+    def is_watching(self) -> bool:
+        """Whether someone wants the pieces of a run that was not asked to stream."""
 
 
 class PieceWriter:
     """The `Listener` of one call."""
 
-    def __init__(self, publish: Publish, call: str, role: str) -> None:
-        self._publish, self._call, self._role = publish, call, role
+    def __init__(self, audience: Audience, call: str, role: str) -> None:
+        self._publish, self._call, self._role = audience.publish, call, role
         self.written = False
 
     def write(self, text: str) -> None:

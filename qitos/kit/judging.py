@@ -26,7 +26,7 @@ from qitos.engine.journal import jsonable
 from qitos.engine.pictures import about
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
-from qitos.kit.running import check_in_sandbox
+from qitos.kit.running import check_in_sandbox, review_code
 from qitos.kit.sandbox import Sandbox, SandboxUnavailable
 
 PROMPTS = Prompts(__file__)
@@ -151,7 +151,9 @@ def run_check(command: str, answer: str) -> dict[str, Any]:
     before = current.files
     # The command is the user's own, but it may run the answer, or files that a model changed.
     if answer or before.digest != current.session.inputs:
-        verdict = current.review("code", answer)
+        what = f"Your check `{command}`, which may execute this answer and the files, runs"
+        # A changed answer's score would be credited to the model's, so an edit is only advice.
+        verdict = review_code(answer, what, editable=False)
         if not verdict.approved or verdict.text != answer:
             return {"score": 0.0, "feedback": PROMPTS.render("not_checked", **vars(verdict))}
     given = {_INPUT: answer}

@@ -6,6 +6,7 @@ from typing import Any
 from qitos.core.host import SandboxSettings
 from qitos.engine.checkout import Spoiled, checked_out
 from qitos.engine.file_cache import FileCache
+from qitos.engine.review import Verdict
 from qitos.engine.runtime import runtime
 from qitos.engine.workspace import Workspace
 from qitos.kit.sandbox import Environment, Execution, Language, Sandbox, open_sandbox, repository
@@ -27,6 +28,15 @@ def current_sandbox() -> Sandbox:
     current = runtime()
     environment = Environment(current.options.setup, current.options.image, _starting_files())
     return open_sandbox(current.host.sandbox, environment, current.cancel)
+
+
+def review_code(text: str, what: str, editable: bool = True) -> Verdict:
+    """Ask a person, if the run wants that. `what` begins a sentence that says what will run."""
+    current = runtime()
+    is_confined = current.host.sandbox.backend != "none"
+    where = "in the sandbox" if is_confined else "with no sandbox, with its worker's own rights"
+    purpose = {"effect": f"{what} {where}.", "editable": editable, "files": current.files.digest}
+    return current.review_for(purpose, "code", text)
 
 
 def run_in_sandbox(language: Language, code: str, timeout: float | None = None) -> dict[str, Any]:

@@ -76,6 +76,10 @@ class BackgroundService(Service):
             self.history.require_room()  # That may be why.
         return stranded
 
+    @property
+    def driven_here(self) -> list[str]:
+        return list(self._driving)
+
     def driving(self, run_id: str) -> Future[None] | None:
         """If a thread here drives the run: done once it has let go."""
         return self._driving.get(run_id)

@@ -1,24 +1,17 @@
 """The board's server and commands, over real HTTP."""
 
-import asyncio
 import json
 import os
 import pty
 import re
 import signal
-import socket
 import subprocess
-import threading
-from contextlib import contextmanager
-from http.client import HTTPConnection
-from types import SimpleNamespace
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlsplit
 
 import pytest
-from aiohttp import web
 
 from apps.reading import Reader
-from qitos import Client
+from qitos import AgentModule, Client, ToolRegistry, tool
 from qitos.cluster import Cluster
 from qitos.cluster.address import Address
 from qitos.cluster.records import RunRecord, RunSpec
@@ -28,66 +21,11 @@ from qitos.engine.review import Question
 from qitos.engine.workspace import Workspace
 from qitos.servers.board import run_view
 from qitos.servers.board.guard import Guard
-from qitos.servers.board.server import board_app
-from qitos.service.runs import Service
 from qitos.testing import FakeCluster, ScriptedModel
 from qitos_orchestrator.history import HistoryStore, default_home
+from support.board import EMBEDDED, Board, serving, store
 from support.cli import invoke
 from support.processes import QITOS, RedisServer, eventually
-
-
-class Board:
-    def __init__(self, port, history=None):
-        self.port, self.history, self.url = port, history, f"http://127.0.0.1:{port}/"
-
-    def request(self, path, body=None, **headers):
-        connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
-        named = {name.replace("_", "-"): value for name, value in headers.items()}
-        connection.request("GET" if body is None else "POST", path, body, named)
-        reply = connection.getresponse()
-        found = SimpleNamespace(status=reply.status, headers=reply.headers, body=reply.read())
-        connection.close()
-        return found
-
-    def api(self, path, **query):
-        reply = self.request(f"/api/{path}?{urlencode(query)}")
-        assert reply.status == 200, reply.body
-        return json.loads(reply.body, parse_constant=pytest.fail)
-
-    def ids(self, **query):
-        return [run["run_id"] for run in self.api("runs", **query)["runs"]]
-
-
-@contextmanager
-def serving(cluster=None, guard=None, store=None):
-    """Always on loopback, whichever address the guard was told of."""
-    loop, listener = asyncio.new_event_loop(), socket.create_server(("127.0.0.1", 0))
-    with Service(cluster and Address.of(cluster), patience=0, store=store) as archive:
-        runner = web.AppRunner(board_app(archive, guard or Guard("127.0.0.1")))
-        thread = threading.Thread(target=loop.run_forever)
-        thread.start()
-
-        def wait(coroutine):
-            asyncio.run_coroutine_threadsafe(coroutine, loop).result()
-
-        try:
-            wait(runner.setup())
-            wait(web.SockSite(runner, listener).start())
-            yield Board(listener.getsockname()[1], archive.history)
-        finally:
-            wait(runner.cleanup())
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()
-            loop.close()
-
-
-def store(history, run_id, entries=(), task="a task", method="direct", bulk=False, **fields):
-    spec = RunSpec(task="", method=method, bulk=bulk).model_copy(update={"task": task})
-    record = RunRecord(run_id=run_id, spec=spec, **{"status": "completed"} | fields)
-    history.save_run(record, "test")
-    for entry in entries:
-        history.save_entry(record.nonce, entry)
-    return record
 
 
 @pytest.fixture
@@ -301,3 +239,86 @@ def test_another_hosts_finished_runs_come_from_the_store(tmp_path, monkeypatch, 
         folder.touch()
         assert board.ids() == ["ours"]
         assert "Cannot use the store" in board.api("runs")["notice"]
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        ({"base_url": "http://127.0.0.1:9/v1"}, "base_url"),
+        ({"verify": "os:system"}, "verify"),
+        ({"files": ["/etc/passwd"]}, "files"),
+        ({"files": {"../up": "eA=="}}, "workspace"),
+        ({"files": {"app/.env": "eA=="}}, "may hold secrets"),
+        ({"files": {"a": "not base64!"}}, "base64"),
+        ({"method": "os:system"}, "Choose a method"),
+        ({"task": " "}, "The task is empty"),
+        ({"cost_budget": 0}, "cost_budget"),
+    ],
+)
+def test_a_browser_chooses_no_endpoint_code_or_path(serve, board, body, problem):
+    endpoint = serve({})
+    status, said = board.post("runs", **{"task": "go", "method": "direct"} | body)
+    assert (status, problem in said) == (400, True), said
+    assert (board.ids(), endpoint.script.requests) == ([], [])
+
+
+def test_every_action_keeps_the_guards():
+    runs = [f"runs/r/{one}" for one in ("stop", "resume", "fork", "follow-up", "answer")]
+    guard, as_json = Guard("0.0.0.0"), {"Content_Type": "application/json"}
+    bearer = {"Authorization": f"Bearer {guard.token}"}
+    with serving(guard=guard) as board, serving(read_only=True) as viewer:
+        for path in ["runs", "pools/default", "folder", *runs]:
+            refused = [
+                board.request(f"/api/{path}", "{}", **as_json),
+                board.request(
+                    f"/api/{path}", "{}", Origin="http://other.test", **bearer, **as_json
+                ),
+                board.request(f"/api/{path}", "{}", Content_Type="text/plain", **bearer),
+                viewer.request(f"/api/{path}", "{}", **as_json),
+            ]
+            assert [one.status for one in refused] == [401, 403, 415, 403]
+        foreign = board.request("/api/token", guard.token, Origin="http://other.test")
+        assert (foreign.status, foreign.headers["Set-Cookie"]) == (403, None)
+        huge = board.request("/api/runs", "", Content_Length=str(2**30), **bearer, **as_json)
+        assert (huge.status, b"64 MiB" in huge.body) == (400, True)
+
+
+def test_the_form_takes_no_approval_away_that_the_boards_flags_ask_for(serve):
+    serve({"direct": "42"})
+    with serving(flags={"approve_code": True, "token_budget": 5000}) as board:
+        _, said = board.post("runs", task="go", method="direct", approve_code=False, max_tokens=9)
+        spec = board.api(f"runs/{json.loads(said)['result']}")["record"]["spec"]
+    assert (spec["review"], spec["budget"]["max_tokens"]) == (["code"], 5000)
+    assert spec["model"]["max_tokens"] == 9
+
+
+def test_a_search_finds_the_end_of_a_long_task_and_errors(board):
+    long = "word " * 2000
+    store(board.history, "long", task=f"{long} Needle")
+    store(board.history, "odd", task=long, answer=float("nan"))
+    store(board.history, "broke", status="failed", error={"message": "Out of credit."})
+    store(board.history, "left", task=f"{long} needle", status="running", origin=EMBEDDED)
+    board.history.flush()
+    assert board.ids(q="needle word") == ["left", "long"]
+    assert board.ids(q="CREDIT") == ["broke"]
+    assert board.ids(status="interrupted") == ["left"]
+
+
+def test_a_tool_is_open_while_it_works_and_a_failed_call_is_journaled():
+    seen = []
+
+    @tool
+    def look() -> str:
+        """Look at the board."""
+        seen.extend(eventually(lambda: live.api("runs/r")["open"]))
+        return "seen"
+
+    model = ScriptedModel({"*": ["Action: look()", ValueError("no reply")]})
+    with FakeCluster() as fake, serving(fake) as live:
+        with pytest.raises(ValueError, match="no reply"):
+            AgentModule(ToolRegistry([look]), model).run("Look.", cluster=fake, run_id="r")
+        entries = live.api("runs/r")["entries"]
+    assert [(one["kind"], one["name"]) for one in seen] == [("tool", "look")]
+    told = [one for one in entries if one["kind"].startswith(("call", "tool"))]
+    assert [one["kind"] for one in told] == ["call", "tool", "call_failed"]
+    assert (told[1]["key"], told[2]["data"]["error"]) == (seen[0]["key"], "ValueError: no reply")

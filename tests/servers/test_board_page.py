@@ -3,11 +3,9 @@
 import re
 import shutil
 import threading
-from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import Error, expect, sync_playwright
-from test_board import serving, store
+from playwright.sync_api import Error, expect
 
 import qitos
 from qitos.cluster import Cluster
@@ -16,70 +14,12 @@ from qitos.cluster.records import RunRecord, RunSpec
 from qitos.engine.journal import Entry
 from qitos.engine.review import Question
 from qitos.engine.workspace import Workspace
-from qitos.recipes.methods import METHODS
-from qitos.testing import FakeCluster, ScriptedEndpoint, ScriptedModel
+from qitos.testing import ScriptedEndpoint, ScriptedModel
 from support.any_method import reply
+from support.board import EMBEDDED, MARKUP, judged, run, store, visit
 from support.magentic import DONE, ledger, one_round, script
 
 pytestmark = pytest.mark.browser
-
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-MARKUP = "</script><!--<img src=x onerror=window.ran=1><script>window.ran=1</script>{policy}"
-
-
-def judged(score, feedback="because"):
-    return {"feedback": feedback, "score": score}
-
-
-@pytest.fixture(scope="module")
-def site():
-    """One browser, one cluster and one board for all tests."""
-    program = next(filter(None, map(shutil.which, BROWSERS)), None)
-    assert program, f"these tests need one of {', '.join(BROWSERS)} on PATH"
-    made = SimpleNamespace(script=None)
-    model = ScriptedModel({"*": lambda request: made.script.next_item(request)})
-    with FakeCluster(model) as cluster, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("QITOS_HOME", str(cluster.home))
-        with serving(cluster) as board, sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=program, args=QUIET)
-            expect.set_options(timeout=30_000)
-            made.cluster, made.board, made.page = cluster, board, browser.new_page()
-            made.problems, made.requested = [], []
-            made.page.on("pageerror", lambda error: made.problems.append(str(error)))
-            made.page.on("console", lambda message: made.problems.append(message.text))
-            made.page.on("request", lambda request: made.requested.append(request.url))
-            yield made
-            browser.close()
-
-
-@pytest.fixture
-def page(site):
-    """Afterwards: no script failed, nothing of the data ran, and nothing came from elsewhere."""
-    site.page.set_viewport_size({"width": 1280, "height": 720})
-    site.problems.clear()
-    site.requested.clear()
-    yield site.page
-    assert site.problems == []
-    assert site.page.evaluate("[window.ran, document.images.length]") == [None, 0]
-    assert all(url.startswith((site.board.url, "file:", "blob:")) for url in site.requested)
-
-
-def run(site, run_id, method, replies, task="the task", files=None, **settings):
-    site.script = ScriptedModel(replies)
-    agent = METHODS[method](**settings)
-    return agent.run(task, cluster=site.cluster, run_id=run_id, files=files, return_state=True)
-
-
-def visit(site, where):
-    site.page.goto(f"{site.board.url}#/{where}")
 
 
 def test_the_list_filters_and_leads_to_a_run(site, page):
@@ -112,6 +52,8 @@ def test_a_run_is_followed_live_and_its_plan_is_steered(site, page):
     page.get_by_text("steered").click()
     page.get_by_label("Why you reject it").fill("too vague")
     page.get_by_role("button", name="Reject").click()
+    expect(page.locator(".review.settled")).to_have_count(1)
+    expect(page.locator(".review.settled")).to_have_count(0)
     expect(page.locator(".trace .line", has_text="plan to review")).to_have_count(2)
     assert "too vague" in site.script.requests_for("magentic.plan")[1].text
     page.get_by_label("The plan").fill("my own step")
@@ -134,13 +76,18 @@ def test_a_run_is_followed_live_and_its_plan_is_steered(site, page):
 def test_disguised_code_is_flagged_and_a_run_without_a_driver_says_so(site, page):
     question = Question("#answer-1", "code", f"print(1)\r\n# \u202e {MARKUP}")
     record = store(
-        site.board.history, "coded", [Entry.of("#question-1", question)], status="waiting"
+        site.board.history,
+        "coded",
+        [Entry.of("#question-1", question)],
+        origin=EMBEDDED,
+        status="waiting",
     )
     site.board.history.flush()
     visit(site, "runs/coded")
     expect(page.locator(".review")).to_contain_text("invisible characters")
     page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_text("qitos resume coded")).to_be_visible()
+    expect(page.locator(".title .chip")).to_have_text("interrupted")
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
     assert site.board.history.entry(record.nonce, question.key).data["text"] == question.text
 
 
@@ -174,7 +121,7 @@ def test_the_timeline_places_queueing_retries_and_recoveries(site, page):
     assert label["x"] + label["width"] <= lines["x"] + lines["width"]
     assert label["height"] < 20
     page.locator(".line.call").click()
-    expect(page.locator(".panel")).to_contain_text(re.compile(r"Cost0\.25.*It was busy", re.S))
+    expect(page.locator(".panel")).to_contain_text(re.compile(r"Cost\$0\.25.*It was busy", re.S))
 
 
 def test_magentic_ones_replans_and_a_specialists_own_picture(site, page):
@@ -201,7 +148,8 @@ def test_the_lats_tree_has_the_states_visits_and_values(site, page):
     visits = [re.compile(rf"^{node['visits']} visit") for node in tree]
     expect(page.locator(".node .figures")).to_have_text(visits)
     values = [float(text.split()[-1]) for text in page.locator(".node .score").all_inner_texts()]
-    assert values == pytest.approx([node["value"] for node in tree], abs=0.0051)
+    figures = [node["value" if node["answer"] is None else "score"] for node in tree]
+    assert values == pytest.approx(figures, abs=0.0051)
     expect(page.locator(".tree")).to_have_count(1)
     expect(page.get_by_text("look elsewhere").first).to_be_visible()
     page.locator(".node").nth(1).click()
@@ -267,7 +215,7 @@ def test_markup_from_users_models_and_tools_stays_text(site, page, method, tmp_p
         if served:
             page.get_by_role("button", name="Files").click()
             with page.expect_download() as download:
-                page.get_by_role("link", name="<b>.html").click()
+                page.get_by_role("link", name="Download <b>.html").click()
             assert download.value.path().read_text() == MARKUP
 
 
@@ -306,7 +254,9 @@ def test_an_evaluation_leads_from_its_chart_to_one_sample(site, page, tmp_path, 
     page.get_by_label("Outcome").select_option("wrong")
     expect(page.locator("footer")).to_contain_text("2 samples")
     page.get_by_text("set/2 · direct").click()
-    expect(page.locator(".beside")).to_have_text(["Answer1Target2", "Answer2Target2"])
+    expect(page.locator(".beside")).to_have_text(
+        ["Taken as the answer1Target2", "Taken as the answer2Target2"]
+    )
     page.get_by_text("Open the run").first.click()
     expect(page.locator(".line.call")).to_have_count(1)
 

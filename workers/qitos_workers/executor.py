@@ -76,7 +76,7 @@ class Executor:
             context=job.context,
             spans=job.trace.spans(job.run_id, job.nonce, self._name),
             past=Past.of_job(path, earlier, came_back),
-            publish=pieces.publish if job.options.stream else None,
+            audience=pieces if job.options.stream or not job.bulk else None,
             counts_token_kinds=payload["version"] >= 3,
             compact=payload["version"] >= 4,
             require_room=self._require_room,

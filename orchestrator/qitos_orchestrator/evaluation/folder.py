@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,12 +14,13 @@ from pydantic import BaseModel, Field
 from qitos.core import formats, jsontext
 from qitos.core.errors import UsageError
 from qitos_orchestrator.evaluation.tasks import TaskList
-from qitos_orchestrator.locks import holding
+from qitos_orchestrator.locks import holding, is_held
 
 SUMMARY_VERSION = 1
 """Of what is derived from a folder: its summary, a comparison, and its entry in the index."""
 MANIFEST, TASKS, RESULTS = "evaluation.json", "tasks.jsonl", "results.jsonl"
 SUMMARY, SPREADSHEET, REPORT = "summary.json", "results.csv", "report.html"
+_LOCK = ".lock"
 Row = dict[str, Any]
 _ROW_KEYS = {
     *("id", "method", "repeat", "status", "answer", "target", "score", "usage", "run_id"),
@@ -55,6 +56,18 @@ class Manifest(BaseModel):
     @property
     def scorers(self) -> list[dict[str, Any]]:
         return [self.scorer, *self.more_scorers]
+
+
+class Registration(BaseModel):
+    """Where an evaluation last was, and what its folder does not say of its latest command."""
+
+    version: int = SUMMARY_VERSION
+    folder: Path
+    group_by: list[str] | None = None
+    """None if an older qitos wrote this. The summary then has the columns."""
+    spent_budget: float | None = None
+    """The `--total-cost-budget` that stopped it."""
+    error: str | None = None
 
 
 @contextmanager
@@ -103,7 +116,7 @@ class Folder:
                         "Choose another --out."
                     )
         busy = f"Another `qitos eval` is writing to {self.path}. Stop it, or choose another --out."
-        return holding(self.path / ".lock", busy, "Check --out.")
+        return holding(self.path / _LOCK, busy, "Check --out.")
 
     def manifest(self) -> Manifest | None:
         path = self.path / MANIFEST
@@ -135,12 +148,16 @@ class Folder:
                 f"{self.path / TASKS} is missing or damaged. Its `qitos eval` command restores it."
             ) from None
 
-    def register(self, home: Path, manifest: Manifest) -> None:
+    @property
+    def is_worked_on(self) -> bool:
+        return is_held(self.path / _LOCK)
+
+    def register(self, home: Path, manifest: Manifest, **command: Any) -> None:
         """Lets a viewer find every evaluation whose runs are in this history."""
         index = Folder(home / "evaluations")
         index.path.mkdir(exist_ok=True)
-        entry = {"version": SUMMARY_VERSION, "folder": str(self.path.resolve())}
-        index.save_json(f"{manifest.id}.json", entry)
+        entry = Registration(folder=self.path.resolve(), **command)
+        index.save_json(f"{manifest.id}.json", entry.model_dump(mode="json"))
 
     def rows(self) -> Iterator[Row]:
         """A last line without its end, which a crash or a running command leaves, is no row."""
@@ -174,12 +191,14 @@ class Folder:
             yield file
 
 
-def registered(home: Path) -> dict[str, Folder]:
-    """By id, where each evaluation of this history last was."""
+def registrations(home: Path) -> dict[str, Registration]:
+    """By the id of each evaluation of this history."""
     found = {}
     for path in (home / "evaluations").glob("*.json"):
-        try:
-            found[path.stem] = Folder(Path(json.loads(path.read_bytes())["folder"]))
-        except (OSError, ValueError, LookupError, TypeError):
-            continue
+        with suppress(OSError, ValueError):
+            found[path.stem] = Registration.model_validate(json.loads(path.read_bytes()))
     return found
+
+
+def registered(home: Path) -> dict[str, Folder]:
+    return {name: Folder(one.folder) for name, one in registrations(home).items()}

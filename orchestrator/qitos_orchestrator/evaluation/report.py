@@ -1,6 +1,7 @@
 """One HTML page, with no script and nothing to fetch."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import jinja2
 
 from qitos.core.terminal import one_line
+from qitos.core.text import money
 from qitos_orchestrator.evaluation.comparison import verdict
 from qitos_orchestrator.evaluation.folder import Row, replacing
 from qitos_orchestrator.evaluation.tally import score_names
@@ -18,6 +20,7 @@ from qitos_orchestrator.evaluation.voting import voting_verdict
 
 MOST_LISTED = 100
 _MOST_ERRORS = 20
+_PARTICULAR = re.compile(r"\b(?=[\w-]*\d)[\w-]{8,}|\d{4,}")
 _WIDTH, _HEIGHT = 620, 300
 _LABEL_GAP = 16
 
@@ -53,7 +56,8 @@ def _plot(methods: dict[str, Any], voting: dict[str, Any] | None) -> dict[str, A
     for n, point in enumerate(ranked):
         near = [above.label_y for above in ranked[:n] if abs(above.x - point.x) < 150]
         point.label_y = max([point.y, *(y + _LABEL_GAP for y in near)])
-    ticks = [(_WIDTH * n / steps, f"{step * n:,.10g}") for n in range(steps + 1)]
+    spelled = money if unit == "cost" else "{:,.10g}".format
+    ticks = [(_WIDTH * n / steps, spelled(step * n)) for n in range(steps + 1)]
 
     def line(curve: list[dict[str, Any]], scores: Iterable[float]) -> list[str]:
         places = zip((_WIDTH * one["spent"] / (step * steps) for one in curve), scores, strict=True)
@@ -90,13 +94,20 @@ def breakdowns(methods: dict[str, Any]) -> dict[str, list[list[str]]]:
     return tables
 
 
+def cause_of(error: str) -> str:
+    """The same for errors that differ only in an id or a long number."""
+    return _PARTICULAR.sub("#", one_line(error, 300))
+
+
 def common_errors(rows: Iterable[Row]) -> list[tuple[tuple[str, str], int]]:
+    """Each arm and message stands for all its errors of that cause."""
     counts: Counter[tuple[str, str]] = Counter()
+    first: dict[tuple[str, str], tuple[str, str]] = {}
     for row in rows:
         if row["error"]:
-            kind = row["method"], one_line(row["error"], 300)
-            if kind in counts or len(counts) < 50 * _MOST_ERRORS:
-                counts[kind] += 1
+            kind = row["method"], cause_of(row["error"])
+            if kind in first or len(first) < 50 * _MOST_ERRORS:
+                counts[first.setdefault(kind, (row["method"], one_line(row["error"], 300)))] += 1
     return counts.most_common(_MOST_ERRORS)
 
 
@@ -109,7 +120,7 @@ def _page() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"verdict": verdict, "one_line": one_line}
+    environment.filters |= {"verdict": verdict, "one_line": one_line, "money": money}
     environment.globals["voting_verdict"] = voting_verdict
     return environment.get_template("report.html")
 

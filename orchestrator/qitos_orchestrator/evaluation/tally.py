@@ -7,11 +7,12 @@ from typing import Any
 
 from qitos.core.text import counted
 from qitos.core.usage import Usage
-from qitos_orchestrator.evaluation.folder import SUMMARY_VERSION, Manifest, Row, scorer_failed
+from qitos_orchestrator.evaluation.folder import Manifest, Row, scorer_failed
 from qitos_orchestrator.evaluation.statistics import mean, pass_at, score_interval
 
 _USUAL_K = (1, 2, 3, 4, 5, 10, 20, 50, 100)
 _FAILED = ("errors", "truncated")
+_COUNTED = ("passed", "wrong", "partial", "unanswered", *_FAILED, "incomplete", "out_of_budget")
 
 
 def outcome_of(row: Row) -> str:
@@ -19,7 +20,11 @@ def outcome_of(row: Row) -> str:
         return "truncated"
     if row["status"] in ("failed", "cancelled"):
         return "errors"
-    return "passed" if row["score"] == 1 else "wrong"
+    return "passed" if row["score"] == 1 else "partial" if row["score"] > 0 else "wrong"
+
+
+def is_out_of_budget(row: Row) -> bool:
+    return str(row["stop_reason"]).endswith("_budget")
 
 
 class Votes:
@@ -79,6 +84,7 @@ class Tally:
         self.total_score += row["score"]
         self.outcomes[outcome_of(row)] += 1
         self.outcomes["incomplete"] += row["status"] == "incomplete"
+        self.outcomes["out_of_budget"] += is_out_of_budget(row)
         for flag in ("unanswered", "old_rules"):
             self.outcomes[flag] += bool(row.get(flag))
         failed, tasks = outcome_of(row) in _FAILED, len(self._tries)
@@ -131,10 +137,8 @@ class Tally:
             **self.scores(range(len(self._tries))),
             "pending": self.expected - self.n,
             "pass_at": self._pass_at(),
-            **{
-                name: self.outcomes[name]
-                for name in ("passed", "wrong", "unanswered", *_FAILED, "incomplete")
-            },
+            **{name: self.outcomes[name] for name in _COUNTED},
+            "wrong": self.outcomes["wrong"] + self.outcomes["partial"],  # As it was released.
             "usage": vars(usage),
             "scoring_usage": vars(self.scoring_usage),
             "shared_usage": vars(self.shared_usage),
@@ -163,19 +167,6 @@ def caveats(manifest: Manifest, tallies: Iterable[Tally]) -> list[str]:
         "They keep those scores until you add --rescore."
     )
     return [*manifest.caveats, *([mixed] if old else [])]
-
-
-def summarise(manifest: Manifest, tallies: dict[str, Tally]) -> dict[str, Any]:
-    return {
-        "version": SUMMARY_VERSION,
-        "dataset": manifest.dataset,
-        "scorer": manifest.scorer["name"],
-        "scorers": [one["name"] for one in manifest.scorers],
-        "repeats": manifest.repeats,
-        "tags": manifest.tags,
-        "caveats": caveats(manifest, tallies.values()),
-        "methods": {name: tally.summary() for name, tally in tallies.items()},
-    }
 
 
 def score_names(methods: dict[str, Any]) -> list[str]:

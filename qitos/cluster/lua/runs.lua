@@ -89,6 +89,11 @@ function ops.past_of_job(run, path)
   return found
 end
 
+function ops.begin_call(open, key, about, seconds)
+  call('HSET', open, key, about)
+  call('EXPIRE', open, seconds)
+end
+
 function ops.publish(stream, piece, most, seconds)
   call('XADD', stream, 'MAXLEN', '~', most, '*', 'piece', piece)
   call('EXPIRE', stream, seconds)
@@ -146,7 +151,8 @@ function ops.delete_run(run, nonce)
     if is_live(held[2]) or ops.is_driven(run) == 1 then return 0 end
     drop_queued_jobs(run)
     for _, part in ipairs(PARTS) do call('DEL', run_key(run) .. part) end
-    call('DEL', run_key(run) .. ':pieces:' .. nonce)
+    local pieces = run_key(run) .. ':pieces:' .. nonce
+    call('DEL', pieces, pieces .. ':open', pieces .. ':watched')
     call('ZREM', RUNS, run)
     if call('ZADD', HOLDERS, 'XX', 'CH', 0, run) == 1 then sweep_files() end
   end

@@ -8,7 +8,7 @@ from qitos.core.errors import ToolError
 from qitos.core.tool import tool
 from qitos.engine.jobs import job
 from qitos.engine.runtime import runtime
-from qitos.kit.running import run_in_sandbox
+from qitos.kit.running import review_code, run_in_sandbox
 from qitos.kit.tools.editing import write_file as write_file
 from qitos.kit.tools.plots import with_plots
 
@@ -20,7 +20,8 @@ Command = Annotated[str, Field(examples=["ls"])]
 
 def execute_here(language: Language, code: str, timeout: float | None = None) -> dict[str, Any]:
     """Run a model's code, once a person has approved it if the run asks for that."""
-    verdict = runtime().review("code", code)
+    what = "a Python program" if language == "python" else "a shell command"
+    verdict = review_code(code, f"This runs as {what}")
     if not verdict.approved:
         return {"returncode": 1, "output": f"The user did not allow this code. {verdict.text}"}
     done = run_in_sandbox(language, verdict.text, timeout)

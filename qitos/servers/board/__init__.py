@@ -1,1 +1,1 @@
-"""The web viewer: a JSON API over history and the cluster, and one page that draws it."""
+"""The board: a JSON API over the service, and one page that draws it."""

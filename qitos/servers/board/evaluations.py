@@ -1,66 +1,109 @@
 """The evaluations that this history knows, read from their folders, also while they run."""
 
-from contextlib import closing
+import json
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, NonNegativeInt
-
 from qitos.core.errors import UsageError
-from qitos.core.text import as_text
-from qitos.servers.board.listing import PAGE
+from qitos.core.text import as_text, counted, money
+from qitos_orchestrator.evaluation.comparison import Side, compare_all, stands, verdict
 from qitos_orchestrator.evaluation.folder import (
     MANIFEST,
     RESULTS,
+    SUMMARY,
     TASKS,
     Folder,
     Manifest,
+    Registration,
     Row,
-    registered,
+    registrations,
 )
-from qitos_orchestrator.evaluation.tally import Tally, outcome_of, summarise
+from qitos_orchestrator.evaluation.groups import Groups, grouped
+from qitos_orchestrator.evaluation.report import cause_of, common_errors
+from qitos_orchestrator.evaluation.summary import summarise
+from qitos_orchestrator.evaluation.tally import Tally, is_out_of_budget, outcome_of
+from qitos_orchestrator.evaluation.voting import voting_verdict
 
 _SHOWN = 300
+_GO_ON = "Run its `qitos eval` command again. No finished call is paid for again."
 
 
 class UnknownEvaluation(UsageError):
     code = "unknown_evaluation"
 
 
-class SampleFilter(BaseModel):
-    method: str = ""
-    outcome: str = ""
-    q: str = ""
-    offset: NonNegativeInt = 0
+@dataclass(frozen=True)
+class Version:
+    """A folder as it is now. What is read from it can be kept for as long as this stays equal."""
+
+    path: Path
+    stamps: tuple[int, ...]
+    group_by: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class _Read:
+class Read:
     summary: dict[str, Any]
     samples: list[Row]
     """In the data set's order, with long texts cut."""
 
 
-def _opened(home: Path, name: str) -> tuple[Folder, Manifest]:
-    folder = registered(home).get(name)
-    manifest = folder and folder.manifest()
-    if not folder or not manifest or manifest.id != name:
+def _columns(known: Registration) -> list[str]:
+    if known.group_by is None:
+        with suppress(OSError, ValueError, LookupError, StopIteration):
+            arms = json.loads((known.folder / SUMMARY).read_bytes())["methods"]
+            return list(next(iter(arms.values()))["groups"])
+    return known.group_by or []
+
+
+def _opened(known: Registration | None, name: str) -> tuple[Version, Manifest]:
+    manifest = known and Folder(known.folder).manifest()
+    if not known or not manifest or manifest.id != name:
         raise UnknownEvaluation(
             "There is no such evaluation. If its folder has moved, run its `qitos eval` command "
             "again with the new --out."
         )
-    return folder, manifest
+    paths = [known.folder / name for name in (MANIFEST, TASKS, RESULTS)]
+    found = [path.stat() for path in paths if path.exists()]
+    stamps = tuple(number for one in found for number in (one.st_mtime_ns, one.st_size))
+    return Version(known.folder, stamps, tuple(_columns(known))), manifest
+
+
+def version_of(home: Path, name: str) -> Version:
+    return _opened(registrations(home).get(name), name)[0]
 
 
 def _cut(value: Any) -> str | None:
     return None if value is None else as_text(value)[:_SHOWN]
 
 
+def _brief(row: Row) -> Row:
+    kept = {name: row[name] for name in ("method", "repeat", "score", "usage")}
+    kept |= {name: _cut(row.get(name)) for name in ("answer", "extracted", "target", "error")}
+    cause = row["error"] and cause_of(row["error"])
+    judged = {"outcome": outcome_of(row), "out_of_budget": is_out_of_budget(row), "cause": cause}
+    return kept | judged | {"id": str(row["id"])}
+
+
+def _with_verdicts(summary: dict[str, Any], sides: list[Side], samples: list[Row]) -> Any:
+    pairs = [
+        pair | {"words": verdict(pair), "stands": stands(pair)} for pair in compare_all(sides, 0)
+    ]
+    for name, found in (summary["voting"] or {}).get("methods", {}).items():
+        found["words"] = voting_verdict(name, found)
+    errors = [
+        {"method": method, "message": message, "cause": cause_of(message), "count": count}
+        for (method, message), count in common_errors(samples)
+    ]
+    return summary | {"pairs": pairs, "errors": errors}
+
+
 @lru_cache(maxsize=2)
-def _read_as_of(path: Path, stamps: tuple[int, ...]) -> _Read:
-    folder = Folder(path)
+def read(version: Version) -> Read:
+    folder = Folder(version.path)
     manifest = folder.manifest() or Manifest()
     with closing(folder.tasks()) as tasks:
         tallies = {name: Tally(len(tasks), manifest.repeats) for name in manifest.methods}
@@ -72,69 +115,61 @@ def _read_as_of(path: Path, stamps: tuple[int, ...]) -> _Read:
                 continue
             if not tally.has(position, row["repeat"]):
                 tally.add(position, row)
-                kept = {name: row[name] for name in ("method", "repeat", "score", "usage")}
-                cut = {name: _cut(row.get(name)) for name in ("answer", "target", "error")}
-                about = {"id": str(row["id"]), "position": position, "input": inputs[position]}
-                samples.append(kept | cut | about | {"outcome": outcome_of(row)})
-    samples.sort(key=lambda row: (row["position"], row["method"], row["repeat"]))
-    return _Read(summarise(manifest, tallies), samples)
-
-
-def _stamps(folder: Folder) -> tuple[int, ...]:
-    paths = [folder.path / name for name in (MANIFEST, TASKS, RESULTS)]
-    found = [path.stat() for path in paths if path.exists()]
-    return tuple(number for one in found for number in (one.st_mtime_ns, one.st_size))
+                samples.append(_brief(row) | {"position": position, "input": inputs[position]})
+        samples.sort(key=lambda row: (row["position"], row["method"], row["repeat"]))
+        groups: Groups = {}
+        with suppress(UsageError):  # Another command has changed the tasks since.
+            groups = grouped(tasks, version.group_by)
+        sides = [Side(name, one, tasks, manifest.methods[name]) for name, one in tallies.items()]
+        return Read(_with_verdicts(summarise(manifest, sides, groups), sides, samples), samples)
 
 
 @lru_cache(maxsize=1000)
-def _summary_as_of(path: Path, stamps: tuple[int, ...]) -> dict[str, Any]:
-    return _read_as_of(path, stamps).summary
+def _summary(version: Version) -> dict[str, Any]:
+    return read(version).summary
+
+
+def _situation(known: Registration, manifest: Manifest, pending: int) -> tuple[str, ...]:
+    """Its state, and unless all is well the reason and the next step."""
+    left = f"with {counted(pending, 'sample')} to do"
+    if not pending:
+        return ("completed",)
+    if known.error:
+        return "failed", f"It failed {left}. {known.error}", f"Fix that. {_GO_ON}"
+    if known.spent_budget:
+        reason = f"It spent its budget of {money(known.spent_budget)}, {left}."
+        return "stopped", reason, "Run its command again with a higher `--total-cost-budget`."
+    if manifest.cluster:
+        reason = f"Orchestrators have its runs, and {pending:,} are not collected yet."
+        return "detached", reason, "Run its `qitos eval` command again to collect them."
+    return "stopped", f"Its command has ended, {left}.", _GO_ON
+
+
+def _described(known: Registration | None, name: str) -> dict[str, Any]:
+    # Asked first, or one that finishes just now would seem to have stopped short.
+    is_running = known is not None and Folder(known.folder).is_worked_on
+    version, manifest = _opened(known, name)
+    assert known is not None
+    summary = _summary(version)
+    pending = sum(arm["pending"] for arm in summary["methods"].values())
+    told = ("running",) if is_running else _situation(known, manifest, pending)
+    situation = dict(zip(("state", "reason", "advice"), told, strict=False))
+    about = {"id": name, "name": known.folder.name, "created": manifest.created}
+    return about | summary | {"situation": situation}
 
 
 def evaluation(home: Path, name: str) -> dict[str, Any]:
-    folder, manifest = _opened(home, name)
-    about = {"id": name, "name": folder.path.name, "created": manifest.created}
-    return about | _summary_as_of(folder.path, _stamps(folder))
+    return _described(registrations(home).get(name), name)
 
 
 def list_evaluations(home: Path) -> dict[str, Any]:
     """A deleted one is left out. A damaged one says why, and hides no other."""
     found = []
-    for name, folder in registered(home).items():
+    for name, known in registrations(home).items():
         try:
-            found.append(evaluation(home, name))
+            found.append(_described(known, name) | {"pairs": None, "errors": None, "voting": None})
         except UnknownEvaluation:
             continue
         except (UsageError, OSError) as error:
-            found.append({"id": name, "name": folder.path.name, "created": 0, "error": str(error)})
+            found.append({"id": name, "name": known.folder.name, "created": 0, "error": str(error)})
     return {"evaluations": sorted(found, key=lambda one: -one["created"])}
-
-
-def list_samples(home: Path, name: str, wanted: SampleFilter) -> dict[str, Any]:
-    folder, _ = _opened(home, name)
-    words = wanted.q.casefold().split()
-
-    def mentions(row: Row) -> bool:
-        text = " ".join(row[part] or "" for part in ("id", "input", "answer", "target")).casefold()
-        return all(word in text for word in words)
-
-    rows = [
-        row
-        for row in _read_as_of(folder.path, _stamps(folder)).samples
-        if wanted.method in ("", row["method"])
-        and wanted.outcome in ("", row["outcome"])
-        and (not words or mentions(row))
-    ]
-    return {"total": len(rows), "page": PAGE, "samples": rows[wanted.offset :][:PAGE]}
-
-
-def task_results(home: Path, name: str, task_id: str) -> dict[str, Any]:
-    """One task in full, with every method's answers to it."""
-    folder, _ = _opened(home, name)
-    with closing(folder.tasks()) as tasks:
-        if (position := tasks.position(task_id)) is None:
-            raise UnknownEvaluation(f"This evaluation has no task {task_id!r}.")
-        task = tasks[position]
-    rows = [row | {"outcome": outcome_of(row)} for row in folder.rows() if row["id"] == task.id]
-    rows.sort(key=lambda row: (row["method"], row["repeat"]))
-    return {"name": folder.path.name, "input": task.input, "target": task.target, "samples": rows}

@@ -1,31 +1,53 @@
-"""Who may talk to the board. It shows every prompt, and can approve code."""
+"""Who may talk to the board. It shows every prompt, starts runs and approves code."""
+
+from urllib.parse import quote, unquote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from qitos.servers.access import Access
-from qitos.servers.board.page import policy
+from qitos.servers.board.page import page, policy
 
-_COOKIE = "qitos_board"
+_ENTRANCE = "/api/token"
+_LONGEST_TOKEN = 4096
+
+
+def _cookie(request: web.Request) -> str:
+    """Cookies ignore the port, and two boards on one host must not displace each other's."""
+    return f"qitos_board_{request.url.port}"
 
 
 class Guard(Access):
     server = "The board"
 
+    def _with_cookie(self, request: web.Request, response: web.Response) -> None:
+        stored = quote(self.token or "", safe="")
+        response.set_cookie(_cookie(request), stored, httponly=True, samesite="Lax")
+
     def _check_token(self, request: web.Request) -> None:
-        if self.token is None:
+        if self.token is None or request.path == _ENTRANCE:
             return
-        # Cookies ignore the port, and two boards on one host must not displace each other's.
-        cookie = f"{_COOKIE}_{request.url.port}"
-        if request.path == "/" and self.is_token(request.query.get("token")):
-            onward = web.HTTPSeeOther("/")
-            onward.set_cookie(cookie, self.token, httponly=True, samesite="Lax")
+        # People paste a token into the link as it is, with any + or &.
+        pasted = unquote(request.raw_path.partition("?token=")[2])
+        if request.path == "/" and any(map(self.is_token, [request.query.get("token"), pasted])):
+            self._with_cookie(request, onward := web.HTTPSeeOther("/"))
             raise onward
-        if not (self.bears_token(request) or self.is_token(request.cookies.get(cookie))):
-            raise web.HTTPUnauthorized(
-                text="This board needs its token. Open the link that `qitos board` printed.",
-                headers={"WWW-Authenticate": "Bearer"},
-            )
+        remembered = unquote(request.cookies.get(_cookie(request), ""))
+        if self.bears_token(request) or self.is_token(remembered):
+            return
+        is_page = request.path == "/"  # It holds no data, and will ask for the token.
+        raise web.HTTPUnauthorized(
+            text=page() if is_page else "This board needs its token.",
+            content_type="text/html" if is_page else "text/plain",
+            headers={"WWW-Authenticate": "Bearer"},
+        )
+
+    async def _enter(self, request: web.Request) -> web.Response:
+        given = await request.clone(client_max_size=_LONGEST_TOKEN).read()
+        if self.token and not self.is_token(given.decode(errors="replace").strip()):
+            raise web.HTTPForbidden(text="That is not this board's token.")
+        self._with_cookie(request, admitted := web.json_response({}))
+        return admitted
 
     def protect(self, app: web.Application) -> None:
         @web.middleware
@@ -36,6 +58,7 @@ class Guard(Access):
 
         app.middlewares.append(admit)
         app.on_response_prepare.append(_confine)
+        app.router.add_post(_ENTRANCE, self._enter)
 
 
 async def _confine(request: web.Request, response: web.StreamResponse) -> None:

@@ -2,17 +2,22 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from qitos.cluster.records import RunRecord
 from qitos.core.text import as_text
-from qitos_orchestrator.history import HistoryStore, Listed
+from qitos.servers.board.situation import reason_for
+from qitos_orchestrator.history import INDEXED, HistoryStore, Listed
 
 PAGE = 50
 _NOT_LIVE = "nonce NOT IN (SELECT value FROM json_each(?))"
+# Only a long task or an error costs reading the record. SQLite takes a NaN in it for bad JSON.
+_MENTIONS = f"""(instr(words, ?) OR ((length(words) > {INDEXED} OR status = 'failed') AND instr(
+    lower(iif(json_valid(record), json_extract(record, '$.spec.task') || ' '
+        || ifnull(json_extract(record, '$.error.message'), ''), '')), ?)))"""
 
 
 class Filter(BaseModel):
@@ -36,10 +41,17 @@ class Filter(BaseModel):
         return self.status in ("", status) and self.method in ("", method)
 
 
-def _row(record: RunRecord) -> dict[str, Any]:
-    outcome = record.error["message"] if record.error else record.answer
+def _mentions(record: RunRecord, words: list[str]) -> bool:
+    error = record.error["message"] if record.error else ""
+    text = f"{Listed.of(record).words} {record.spec.task} {error}".casefold() if words else ""
+    return all(word in text for word in words)
+
+
+def _row(record: RunRecord, state: str) -> dict[str, Any]:
+    outcome = reason_for(record) or record.answer
     return {
-        **record.model_dump(include={"run_id", "nonce", "created", "status", "seconds", "usage"}),
+        **record.model_dump(include={"run_id", "nonce", "created", "seconds", "usage"}),
+        "status": state,
         "method": Listed.of(record).method,
         "model": record.spec.model and record.spec.model.model,
         "task": record.spec.task[:300],
@@ -47,12 +59,18 @@ def _row(record: RunRecord) -> dict[str, Any]:
     }
 
 
-def list_runs(history: HistoryStore, live: Sequence[RunRecord], wanted: Filter) -> dict[str, Any]:
-    """A page, and how many runs each status and method would give. `live` replace their rows."""
-    searched = ["instr(words, ?)"] * len(wanted.words)
+def list_runs(
+    history: HistoryStore, live: Sequence[RunRecord], states: Mapping[str, str], wanted: Filter
+) -> dict[str, Any]:
+    """A page, and how many runs each state and method would give.
+
+    `live` replace their rows, and `states` has theirs by nonce.
+    """
+    searched = [_MENTIONS] * len(wanted.words)
     where = " AND ".join(["bulk IN (?, ?)", *searched, _NOT_LIVE])
     nonces = json.dumps([record.nonce for record in live])
-    values = [wanted.bulk[0], wanted.bulk[-1], *wanted.words, nonces]
+    twice = [one for word in wanted.words for one in (word, word)]
+    values = [wanted.bulk[0], wanted.bulk[-1], *twice, nonces]
     index = "runs_listed" if wanted.words else "runs_by_status"
     grouped = history.query(
         f"SELECT status, method, count(*) FROM runs INDEXED BY {index} WHERE {where} "
@@ -69,11 +87,10 @@ def list_runs(history: HistoryStore, live: Sequence[RunRecord], wanted: Filter) 
     )
     records = [one.record for one in stored]
     for record in live:
-        listed = Listed.of(record)
-        if record.spec.bulk in wanted.bulk and all(one in listed.words for one in wanted.words):
-            counts[listed.status, listed.method] += 1
-            admitted = wanted.admits(listed.status, listed.method)
-            if admitted and (record.created, record.nonce) < edge:
+        if record.spec.bulk in wanted.bulk and _mentions(record, wanted.words):
+            group = states[record.nonce], Listed.of(record).method
+            counts[group] += 1
+            if wanted.admits(*group) and (record.created, record.nonce) < edge:
                 records.append(record)
     records.sort(key=lambda record: (record.created, record.nonce), reverse=True)
     statuses, methods = Counter[str](), Counter[str]()
@@ -81,7 +98,7 @@ def list_runs(history: HistoryStore, live: Sequence[RunRecord], wanted: Filter) 
         statuses[status] += count * (wanted.method in ("", method))
         methods[method] += count * (wanted.status in ("", status))
     return {
-        "runs": [_row(record) for record in records[:PAGE]],
+        "runs": [_row(one, states.get(one.nonce, one.status)) for one in records[:PAGE]],
         "more": len(records) > PAGE,
         "total": sum(count for group, count in counts.items() if wanted.admits(*group)),
         "statuses": statuses,

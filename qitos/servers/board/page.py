@@ -9,22 +9,12 @@ from typing import Any
 
 # In the order of loading. They are classic scripts and share one scope.
 _SCRIPTS = (
-    "dom",
-    "widgets",
-    "source",
-    "journal",
-    "timeline",
-    "trace",
-    "tree",
-    "diff",
-    "pictures",
-    "run",
-    "runs",
-    "evaluations",
-    "cluster",
-    "main",
+    *("dom", "formats", "widgets", "source", "visit", "forms", "markdown", "diff"),
+    *("journal", "timeline", "trace", "details", "now", "review", "files", "panel"),
+    *("pictures", "choosing", "tree", "overview", "acting", "run", "runs"),
+    *("plot", "evaluations", "evaluation", "samples", "cluster", "main"),
 )
-_STYLES = ("base", "run")
+_STYLES = ("base", "text", "run", "evaluation")
 _LARGEST_EXACT = 2**53
 
 

@@ -10,11 +10,14 @@ from qitos.core import formats
 from qitos.core.errors import MalformedReply
 from qitos.core.json_reply import parse_json_object
 from qitos.core.limits import MIB
-from qitos.core.text import plain_answer
+from qitos.core.text import as_text, plain_answer
 from qitos.engine import events, keys
 from qitos.engine.journal import Entry, jsonable
-from qitos.engine.workspace import Workspace
+from qitos.kit.answers import ballot
+from qitos.servers.board.files import RunFiles
+from qitos.servers.board.markdown import markdown_tree
 from qitos.servers.board.page import page
+from qitos.servers.board.situation import driver_of, situation
 from qitos_orchestrator.archive import Found
 
 MAX_EXPORTED_BYTES = 16 * MIB
@@ -42,6 +45,9 @@ def _outline(entry: Entry) -> dict[str, Any]:
     if isinstance(event, events.Submitted):
         with suppress(LookupError, TypeError):  # A user's event from qitos 0.1 may have `jobs`.
             return whole(entry) | {"paths": [keys.path_of(job["key"]) for job in event.jobs]}
+    if isinstance(event, events.JobDone) and str(event.label).startswith("sample "):
+        said = event.value.get("content") if isinstance(event.value, dict) else None
+        return whole(entry) | {"ballot": None if said is None else ballot(as_text(said))}
     if not isinstance(event, events.Call):
         return whole(entry)
     data = {name: value for name, value in entry.data.items() if name not in _BULKY}
@@ -53,7 +59,9 @@ def _outline(entry: Entry) -> dict[str, Any]:
 
 
 def _described(record: RunRecord) -> dict[str, Any]:
-    return record.model_dump() | {"ended": record.ended}
+    rendered = markdown_tree(record.answer) if isinstance(record.answer, str) else None
+    derived = {"ended": record.ended, "has_result": record.has_result, "rendered": rendered}
+    return record.model_dump() | derived
 
 
 def progress(found: Found, cursor: str = "") -> dict[str, Any]:
@@ -75,36 +83,21 @@ def progress(found: Found, cursor: str = "") -> dict[str, Any]:
     }
 
 
-def workspace(found: Found) -> Workspace:
-    """The final files. Until there are any, those that the latest job or tool call left."""
-    digest = found.record.files
-    if found.record.status not in ("completed", "incomplete"):
-        for entry in found.entries():
-            if isinstance(event := entry.event, events.JobDone | events.Tool):
-                digest = event.files
-    return Workspace(found.blobs, digest)
-
-
-def file_list(found: Found) -> list[dict[str, Any]]:
-    files, given = workspace(found), Workspace(found.blobs, found.record.spec.files)
-    changed, before, after = set(files.changed_since(given)), set(given.paths()), set(files.paths())
-    rows = []
-    for path in sorted(before | after):
-        change = "deleted" if path not in after else "changed" if path in before else "new"
-        size = files.size(path) if path in after else None
-        rows.append({"path": path, "size": size, "change": change if path in changed else None})
-    return rows
-
-
 def export_html(found: Found) -> str:
     """The page with the run inside. Files that the run made go in first, while there is room."""
-    rows, files, room = file_list(found), workspace(found), MAX_EXPORTED_BYTES
+    files, room = RunFiles.of(found), MAX_EXPORTED_BYTES
+    rows = files.rows()
     for row in sorted(rows, key=lambda row: (not row["change"], row["size"] or 0)):
         if row["size"] is not None and row["size"] <= room:
-            row["content"] = base64.b64encode(files.read(row["path"])).decode()
+            row["content"] = base64.b64encode(files.now.read(row["path"])).decode()
             room -= row["size"]
+    for row in rows:
+        if (row["change"] or "content" in row) and room > 0:
+            row["renderings"] = files.renderings(row["path"])
+            room -= len(str(row["renderings"] or ""))
     entries = found.whole(found.entries())
     calls = {one.key: whole(one) for one in entries if isinstance(one.event, events.Call)}
-    return page(
-        {"version": formats.EXPORT.version, "run": progress(found), "calls": calls, "files": rows}
-    )
+    # It will be read when the run has moved on, so nothing in it is under way.
+    frozen: dict[str, Any] = {"advice": None, "actions": [], "is_driven": False}
+    run = progress(found) | {"situation": situation(found, driver_of(found)) | frozen}
+    return page({"version": formats.EXPORT.version, "run": run, "calls": calls, "files": rows})

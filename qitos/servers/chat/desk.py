@@ -15,7 +15,7 @@ from qitos.cluster.records import RunRecord
 from qitos.core import telemetry
 from qitos.core.errors import ClusterError, QitosError, UsageError
 from qitos.core.telemetry import Carrier
-from qitos.servers.chat.menu import Menu
+from qitos.servers.chat.menu import ChatMenu
 from qitos.servers.chat.request import Asked, Refusal
 from qitos.service.background import BackgroundService
 from qitos.service.run_ids import IdTaken
@@ -32,7 +32,7 @@ def _stopping() -> Refusal:
 
 
 class Desk:
-    def __init__(self, service: BackgroundService, menu: Menu, most: int) -> None:
+    def __init__(self, service: BackgroundService, menu: ChatMenu, most: int) -> None:
         self.menu = menu
         self.is_closing = self._is_out_of_time = False
         self._service, self._most = service, most

@@ -1,63 +1,33 @@
-"""The methods and agents on offer, and the settings of a request for each."""
+"""The menu as a list of models, and the settings of a request for each."""
 
 import logging
 from dataclasses import replace
 from typing import Any
 
-from qitos.config.arguments import Arguments, assignments
-from qitos.config.file import refuse_unknown
-from qitos.config.reading import read_settings
-from qitos.config.settings import KEYS, Settings
+from qitos.config.arguments import Arguments
+from qitos.config.settings import Settings
 from qitos.core.errors import UsageError
-from qitos.core.named import is_agent
 from qitos.core.particulars import Particulars
-from qitos.engine.building import NOT_SETTABLE, parameters
-from qitos.engine.catalog import Catalog
-from qitos.recipes.methods import METHODS, method_parameters
 from qitos.servers.chat.request import Asked, Refusal
+from qitos.service.menu import Menu
 from qitos.service.runs import Service
 
 _BUDGETS = ("token_budget", "cost_budget", "time_budget")
 _UNLESS_GIVEN = {"token_budget": 2_000_000, "time_budget": 3600}
 
 
-class Menu:
+class ChatMenu:
     def __init__(self, flags: Arguments, slots: int) -> None:
-        """Each method gets the settings that it takes. `slots` are for embedded workers."""
-        self.shared = shared = read_settings(flags, theirs=())
-        # The same apps for all, so that they share one embedded cluster.
-        common: dict[str, Any] = {"apps": shared.process().apps}
-        common |= {key: getattr(shared, key) or most for key, most in _UNLESS_GIVEN.items()}
-        common["concurrency"] = shared.concurrency or max(64, slots // shared.processes)
-        agents = {one.name: one for one in Catalog(common["apps"]).values() if is_agent(one)}
-        self._settings: dict[str, Settings] = {}
-        known = {*KEYS}
-        for name, code in {**METHODS, **agents}.items():
-            takes = {*parameters(code), *(() if name in agents else method_parameters(name))}
-            known |= takes - NOT_SETTABLE
-            chosen = {"agent": f"agent {name}"} if name in agents else {"method": name}
-            assigned = assignments(flags)
-            if "specialists" not in takes:
-                assigned.pop("specialists", None)
-            own = read_settings({**flags, **chosen, "set": assigned}, theirs=takes)
-            given = own.parameters | own.assigned
-            fitting = {
-                "parameters": {
-                    key: one
-                    for key, one in given.items()
-                    if ("specialists" if "." in key else key) in takes
-                },
-                "assigned": {},
-                "critics": [],
-                "verify": own.verify if "verify" in takes else None,
-                "tools": own.tools if "tools" in takes or name in agents else [],
-                "review_plan": own.review_plan and code.makes_plan,
-            }
-            self._settings[name] = own.model_copy(update=common | fitting)
-        given = shared.parameters | shared.assigned
-        refuse_unknown([key for key in given if "." not in key], known, "the settings")
+        """`slots` are for embedded workers."""
+        menu = Menu(flags)
+        self.shared = shared = menu.shared
         if shared.critics:
             raise UsageError("A served agent brings its own critics, by default_critics().")
+        common = {key: getattr(shared, key) or most for key, most in _UNLESS_GIVEN.items()}
+        common["concurrency"] = shared.concurrency or max(64, slots // shared.processes)
+        self._settings = {
+            name: settings.model_copy(update=common) for name, settings in menu.settings.items()
+        }
 
     @property
     def names(self) -> list[str]:

@@ -34,7 +34,7 @@ def _sides(folder: Folder, manifest: Manifest, prefix: str, stack: ExitStack) ->
     }
 
 
-def _namesakes(folders: dict[Path, dict[str, Side]]) -> list[dict[str, Any]]:
+def _namesakes(folders: dict[Path, dict[str, Side]], warnings: list[str]) -> list[dict[str, Any]]:
     """A gate that compared nothing, or hardly anything, must not pass."""
     if len(folders) != 2:
         raise UsageError("--fail-if-worse takes two folders: BEFORE and AFTER.")
@@ -42,7 +42,7 @@ def _namesakes(folders: dict[Path, dict[str, Side]]) -> list[dict[str, Any]]:
     if not (names := [name for name in after if name in before]):
         raise UsageError(f"No arm of {second} has a namesake in {first}. Name them as LABEL=NAME.")
     if alone := sorted(before.keys() ^ after.keys()):
-        log.warning("warning: only one folder has %s, which is not checked.", ", ".join(alone))
+        warnings.append(f"only one folder has {', '.join(alone)}, which is not checked.")
     pairs = [compare_pair(before[name], after[name], len(names)) for name in names]
     for name, pair in zip(names, pairs, strict=True):
         if after[name].tally.n < after[name].tally.expected:
@@ -53,7 +53,7 @@ def _namesakes(folders: dict[Path, dict[str, Side]]) -> list[dict[str, Any]]:
                 f"{pair['changed_tasks']} that changed. Evaluate both on one data set."
             )
         if pair["tasks"] < (total := len(before[name].tasks)):
-            log.warning("warning: %s is checked on %d of %d tasks.", name, pair["tasks"], total)
+            warnings.append(f"{name} is checked on {pair['tasks']} of {total} tasks.")
     return pairs
 
 
@@ -87,7 +87,7 @@ def compare(
         sides = [side for named in arms.values() for side in named.values()]
         if len(sides) < 2 and not fail_if_worse:
             raise UsageError("There is only one method. Evaluate another, or give a second folder.")
-        pairs = _namesakes(arms) if fail_if_worse else compare_all(sides)
+        pairs = _namesakes(arms, warnings) if fail_if_worse else compare_all(sides)
         voting = None if fail_if_worse else against_voting(sides)
     if not any(pair["tasks"] for pair in pairs):
         raise UsageError(

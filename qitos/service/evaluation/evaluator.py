@@ -38,8 +38,8 @@ from qitos_orchestrator.evaluation.report import MOST_LISTED, common_errors, wri
 from qitos_orchestrator.evaluation.runner import Design, Evaluation
 from qitos_orchestrator.evaluation.samples import SampleRunner
 from qitos_orchestrator.evaluation.spreadsheet import write_spreadsheet
-from qitos_orchestrator.evaluation.tally import score_names, summarise
-from qitos_orchestrator.evaluation.voting import against_voting
+from qitos_orchestrator.evaluation.summary import summarise
+from qitos_orchestrator.evaluation.tally import score_names
 from qitos_orchestrator.history import HistoryStore, default_home
 from qitos_orchestrator.live_run import Watch
 
@@ -180,7 +180,7 @@ class Evaluator(ExitStack):
                 if cluster and self._detach:
                     manifest.cluster = str(cluster.address)
                 evaluation.save_design()
-                evaluation.folder.register(history.home, manifest)
+                self._register()
                 sampler = SampleRunner(
                     driver, lineup.local, CancelToken(), watch, evaluation.is_new
                 )
@@ -238,9 +238,8 @@ class Evaluator(ExitStack):
         with _file_errors(evaluation.folder):
             if not evaluation.pending and not evaluation.to_revise:
                 evaluation.save_design()
-                # The folder may have moved. Its results need no home, though.
-                with suppress(QitosError, OSError), HistoryStore(default_home()) as history:
-                    evaluation.folder.register(history.home, evaluation.manifest)
+                with suppress(QitosError, OSError), HistoryStore(default_home()):
+                    self._register()  # The folder may have moved.
                 self._write_output()
                 return
             if evaluation.moved_from:
@@ -257,9 +256,21 @@ class Evaluator(ExitStack):
                         evaluation.detach(grader, self._width(slots))
                     else:
                         self._run(grader, process, slots)
+                if evaluation.out_of_money:
+                    self._register(spent_budget=self._request.options.total_cost_budget)
+            except Exception as error:
+                if began:
+                    self._register(error=str(error) or type(error).__name__)
+                raise
             finally:
                 if began:
                     self._write_output()
+
+    def _register(self, **ending: Any) -> None:
+        evaluation, columns = self.evaluation, self._request.group_by
+        with suppress(OSError):  # Only the board needs it.
+            given = default_home(), evaluation.manifest
+            evaluation.folder.register(*given, group_by=columns, **ending)
 
     def _note_release(self) -> None:
         manifest = self.evaluation.manifest
@@ -278,12 +289,7 @@ class Evaluator(ExitStack):
             folder.save_manifest(manifest)
         tallies = evaluation.tallies
         sides = [Side(name, one, tasks, manifest.methods[name]) for name, one in tallies.items()]
-        self.summary = summarise(manifest, tallies) | {"voting": against_voting(sides)}
-        for name, tally in tallies.items():
-            self.summary["methods"][name]["groups"] = {
-                column: {value: tally.scores(positions) for value, positions in members.items()}
-                for column, members in self._groups.items()
-            }
+        self.summary = summarise(manifest, sides, self._groups)
         folder.save_json(SUMMARY, self.summary)
         write_spreadsheet(folder, tasks, score_names(self.summary["methods"]))
         for caveat in self.summary["caveats"][len(manifest.caveats) :]:

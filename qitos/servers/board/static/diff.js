@@ -1,4 +1,4 @@
-// The difference between two drafts, by longest common subsequence.
+// Differences: between two texts, by longest common subsequence, and from a patch.
 
 const MOST_CELLS = 4e6;
 
@@ -41,4 +41,12 @@ function compare(a, b) {
   return runs.filter(([, text]) => text);
 }
 
-const diffView = (before, after) => h(".text.diff", difference(before, after).map(([tag, text]) => h(tag, text)));
+const diffView = (before, after, classes = "") => h(`.text.diff${classes}`, difference(before, after).map(([tag, text]) => h(tag, text)));
+
+const PATCH_TAGS = new Map(Object.entries({ "+": "ins", "-": "del", "@": "span.muted" }));
+
+/** From its first hunk on, with an element for each run of like lines. */
+function patchView(patch) {
+  const runs = patch.slice(patch.indexOf("\n@@") + 1).match(/(?:\+[^\n]*\n)+|(?:-[^\n]*\n)+|(?:[ \\][^\n]*\n)+|[^\n]*\n/g);
+  return h("pre.text.code.diff.patch", runs.map((lines) => h(PATCH_TAGS.get(lines[0]) ?? "span", lines)));
+}

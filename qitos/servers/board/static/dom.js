@@ -37,18 +37,25 @@ function fill(slot, ...children) {
   return slot;
 }
 
+const keyed = (within, key) => [...within.querySelectorAll(`[data-key="${CSS.escape(key)}"]`)];
+
 let pointerIsDown = false;
 // A menu that opens on a press swallows the release, so later events tell too.
 for (const name of ["pointerdown", "pointerup", "pointermove", "pointercancel", "change", "blur"]) {
   addEventListener(name, (event) => (pointerIsDown = event.buttons > 0));
 }
 
-/** Fill `slot` anew if `basis` has changed, unless that would spoil a click or a selection. */
+/** Counts the times that the user has asked to see something else. */
+let requests = 0;
+
+/** Fill `slot` anew if `basis` has changed. What was not asked for spoils no click or selection. */
 function redraw(slot, basis, draw) {
   const stamp = JSON.stringify(basis);
   const selection = getSelection();
   const selecting = !selection.isCollapsed && slot.contains(selection.anchorNode);
-  if (slot.stamp === stamp || (slot.stamp && (pointerIsDown || selecting))) return;
+  const wasAskedFor = slot.request !== requests;
+  slot.request = requests;
+  if (slot.stamp === stamp || (!wasAskedFor && (pointerIsDown || selecting))) return;
   const focused = slot.contains(document.activeElement) && document.activeElement.dataset.key;
   const opened = [...slot.querySelectorAll("details")].map((one) => one.open);
   const scrolled = [...slot.querySelectorAll(".scrolls")].map((one) => [one.scrollLeft, one.scrollTop]);
@@ -56,7 +63,7 @@ function redraw(slot, basis, draw) {
   fill(slot, draw());
   slot.querySelectorAll("details").forEach((one, n) => (one.open = opened[n] ?? one.open));
   slot.querySelectorAll(".scrolls").forEach((one, n) => scrolled[n] && one.scrollTo(...scrolled[n]));
-  if (focused) slot.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  if (focused) keyed(slot, focused).at(-1)?.focus({ preventScroll: true });
 }
 
 /** A user's method may emit events of any shape. One that cannot be drawn must not hide the rest. */

@@ -2,18 +2,29 @@
 // Under a scope P, a tool call is P.n, a model call P.n.try, a job P.n.k.
 
 const above = (path, levels) => path.split(".").slice(0, -levels).join(".");
+const isWithin = (path, outer) => !outer || `${path}.`.startsWith(`${outer}.`);
 const LEVELS = new Map(Object.entries({ call: 2, retry: 2, job: 2, tool: 1, record: 1, quorum: 1 }));
 
 class Journal {
   entries = new Map();
   /** By path: `label`, `queued`, `attempts` (its started and recovered events), `model`, `end`. */
   jobs = new Map();
+  /** By the key of the answer: the entries of the `question` and of its `purpose`. */
+  reviews = new Map();
+  /** By the key that its result will have. */
+  #begun = new Map();
+  #inOrder;
 
   add(entry) {
     if (this.entries.has(entry.key)) return;
     entry.scope = LEVELS.has(entry.kind) ? above(entry.path, LEVELS.get(entry.kind)) : entry.path;
     this.entries.set(entry.key, entry);
+    this.#inOrder = null;
     attempt(() => this.#follow(entry));
+  }
+
+  get inOrder() {
+    return (this.#inOrder ??= [...this.entries.values()].sort((a, b) => a.at - b.at));
   }
 
   #job(path) {
@@ -35,7 +46,41 @@ class Journal {
     } else if (kind === "job_failed") {
       const job = this.#job(path);
       if (job.end?.kind !== "job") job.end = entry;
+    } else if (kind === "call_failed") {
+      entry.scope = null;
+    } else if (kind === "question") {
+      this.reviews.set(data.key, { ...this.reviews.get(data.key), question: entry });
+    } else if (kind === "question_purpose") {
+      this.reviews.set(data.question, { ...this.reviews.get(data.question), purpose: entry });
     }
+  }
+
+  /** The open calls, in the shape of entries. One stays open until the journal says otherwise, so that none blinks. */
+  openCalls(reported) {
+    for (const data of reported) this.#begun.set(data.key, { kind: "open", key: data.key, path: data.key.split("#")[0], at: data.started, data });
+    for (const [key, { path, at }] of this.#begun) {
+      const job = this.owner(path);
+      const endsIt = (entry) => entry.kind === "ended" || (entry.kind === "call_failed" && entry.data.key === key)
+        || (job ? entry === job.end || job.attempts.includes(entry) : entry.kind === "driving" || entry.kind === "released");
+      if (this.entries.has(key) || this.inOrder.some((entry) => entry.at > at && endsIt(entry))) this.#begun.delete(key);
+    }
+    return [...this.#begun.values()].sort((a, b) => a.at - b.at);
+  }
+
+  /** A review, with its `answer` once there is one, and `edited` if that approves another text. */
+  review(key) {
+    const [found, answer] = [this.reviews.get(key), this.entries.get(key)];
+    return found?.question && { ...found, answer, edited: answer?.data.approved && answer.data.text !== found.question.data.text };
+  }
+
+  reviewsWithin(path) {
+    return [...this.reviews.keys()].map((key) => this.review(key)).filter((one) => one && isWithin(one.question.path, path));
+  }
+
+  /** The jobs at and above a path, the outermost first. */
+  owners(path) {
+    const job = this.owner(path);
+    return job ? [...this.owners(above(job.path, 1)), job] : [];
   }
 
   /** The innermost job at or above a path. */
@@ -45,7 +90,7 @@ class Journal {
   }
 
   within(path) {
-    return [...this.entries.values()].filter((entry) => `${entry.path}.`.startsWith(`${path}.`));
+    return [...this.entries.values()].filter((entry) => isWithin(entry.path, path));
   }
 
   /** What a scope did, cut at its steps. The last one has no `step` while it is under way. */
@@ -74,6 +119,7 @@ function totalUsage(entries) {
   return total;
 }
 
+const isOpenModelCall = (entry) => entry.kind === "open" && entry.data.kind === "call";
 const jobKey = (job) => `job:${job.path}`;
 const jobValue = (job) => (job?.end?.kind === "job" ? job.end.data.value : undefined);
 const jobError = (job) => (job?.end?.kind === "job_failed" ? job.end.data.error.message : undefined);
@@ -81,4 +127,21 @@ const jobError = (job) => (job?.end?.kind === "job_failed" ? job.end.data.error.
 function jobReport(job) {
   const value = jobValue(job);
   return jobError(job) ?? value?.report ?? value?.content ?? value?.answer ?? value?.feedback ?? value;
+}
+
+const PREPARING = ["standing", "resumed_by_person"];
+
+/** The time with a driver, as a record's `seconds` and --time-budget count it, and the part of that in which it waited for a person. */
+function timesOf(journal, now) {
+  const entries = [...journal.inOrder.filter((entry) => !PREPARING.includes(entry.kind)), ...(now ? [{ at: now }] : [])];
+  let open = 0;
+  const questions = entries.map(({ kind }) => (open = Math.max(0, open + (kind === "question") - (kind === "answer"))));
+  let [seconds, waited, hadDriver] = [0, 0, Boolean(now)];
+  for (let n = entries.length - 1; n > 0; n--) {
+    if (entries[n].kind !== "answer") hadDriver = entries[n].kind !== "driving";
+    const gap = hadDriver ? Math.max(0, entries[n].at - entries[n - 1].at) : 0;
+    seconds += gap;
+    if (questions[n - 1]) waited += gap;
+  }
+  return { seconds, waited };
 }

@@ -3,13 +3,15 @@
 
 const eventsOf = (round, kind) => round.entries.filter((entry) => entry.kind === kind).map((entry) => entry.data);
 const callOf = (round, ...roles) => round.entries.findLast((entry) => entry.kind === "call" && roles.includes(entry.data.role));
-const opener = (key, label) => set(h("button.opener", label), { "data-key": key });
 const stepVerdict = (round) => verdictOf(round.step?.data.verdict);
+
+const checkOf = (round) => eventsOf(round, "record").findLast((one) => one.name === "verify")?.value
+  ?? jobValue(round.jobs.findLast((job) => job.label === "verify"));
+const decided = (...words) => h(".decided", h("b", "What decided"), h("span", words));
 
 /** What the user's check said in this round, or else the model that judges. */
 function feedbackOf(round, role) {
-  const check = eventsOf(round, "record").findLast((one) => one.name === "verify")?.value
-    ?? jobValue(round.jobs.findLast((job) => job.label === "verify"));
+  const check = checkOf(round);
   const feedback = (check ?? callOf(round, role)?.data.judgement)?.feedback;
   return feedback && field(check ? "The check" : "Feedback", prose(feedback));
 }
@@ -17,10 +19,16 @@ function feedbackOf(round, role) {
 function jobTile(job, before, aside) {
   const failed = jobError(job) || jobValue(job)?.succeeded === false;
   return h(".tile", h("header", opener(jobKey(job), job.label), aside, failed && chip("failed"), !job.end && chip("no result")),
-    before, job.end && prose(jobReport(job), ".text.clipped.scrolls"));
+    before, job.end && clipped(jobReport(job)));
 }
 
-function magenticPicture({ rounds }) {
+/** For a method that chooses nothing: its critic's last word. */
+function lastWord({ rounds, isOver }, how) {
+  const verdict = rounds.findLast((round) => round.step)?.step.data.verdict;
+  return isOver && verdict?.action === "stop" && decided(how, " ", verdict.reason);
+}
+
+function magenticPicture({ rounds, isOver }) {
   const plans = [];
   for (const round of rounds) {
     for (const plan of eventsOf(round, "plan")) plans.push({ ...plan, rounds: [] });
@@ -39,13 +47,14 @@ function magenticPicture({ rounds }) {
       return round.jobs[n] ? jobTile(round.jobs[n], asked) : h(".tile", h("header", h("b", specialist), chip("not sent")), asked);
     })),
     feedbackOf(round), stepVerdict(round));
-  return plans.map((plan, n) => card([`Plan ${n + 1}`, n > 0 && chip("replan", "warn")],
+  const ending = lastWord({ rounds, isOver }, "The last round's progress ledger, and the count of stalls.");
+  return [ending, plans.map((plan, n) => card([`Plan ${n + 1}`, n > 0 && chip("replan", "warn")],
     h(".ledgers",
       h("", h("h3", "Task ledger"), field("Facts", bullets("ul", plan.facts)), field("Plan", bullets("ol", plan.steps))),
-      h("", h("h3", "Progress ledger"), plan.rounds.map(progress)))));
+      h("", h("h3", "Progress ledger"), plan.rounds.map(progress)))))];
 }
 
-function moaPicture({ rounds }) {
+function moaPicture({ rounds, isOver }) {
   const passes = [[]];
   for (const round of rounds) {
     const aggregate = callOf(round, "moa.aggregate");
@@ -59,46 +68,8 @@ function moaPicture({ rounds }) {
       layer(`Layer ${layers.length + 1}`, round.jobs.map((job) => jobTile(job, null, job.model && h("span.muted", job.model))));
     }
   }
-  return passes.filter((layers) => layers.length).map((layers, n) => card(`Round ${n + 1}`, layers));
-}
-
-function selfRefinePicture({ rounds }) {
-  const drafts = rounds.map((round) => ({ round, call: callOf(round, "self_refine.draft", "self_refine.refine") })).filter((one) => one.call);
-  return drafts.map(({ round, call }, n) => {
-    const [text, before] = [call.data.text, drafts[n - 1]?.call.data.text];
-    return card([opener(call.key, `Draft ${n + 1}`), n > 0 && h("span.muted", text === before ? "Unchanged" : `Changes from draft ${n}`)],
-      h(".beside",
-        h("", n ? [diffView(before, text), h("details.message", h("summary", h("b", "Without the changes marked")), prose(text))] : prose(text)),
-        h("", feedbackOf(round, "self_refine.feedback"), stepVerdict(round))));
-  });
-}
-
-function reflexionPicture({ rounds }) {
-  return rounds.filter((round) => round.jobs.length).map((round) => {
-    const [job] = round.jobs;
-    const [trial, lesson] = [jobValue(job), callOf(round, "reflexion.reflect")];
-    const steps = (trial?.steps ?? []).filter((step) => step.thought || step.actions.length);
-    const step = ({ thought, actions }) => h("li", thought && prose(thought),
-      actions.map((one) => [code(one.action), prose(one.observation, "pre.text.code.clipped.scrolls.observed"), one.problem && chip(one.problem, "bad")]));
-    return [
-      card([opener(jobKey(job), job.label), trial && trial.stop_reason !== "final" && chip(trial.stop_reason, "warn")],
-        h(".beside",
-          h("", steps.length > 0 && field("Steps", h("ol.steps", steps.map(step))),
-            job.end ? field("Answer", prose(jobError(job) ?? trial.answer ?? "None.")) : h("p.muted", "No result yet.")),
-          h("", feedbackOf(round, "reflexion.evaluate"), stepVerdict(round)))),
-      lesson && h(".lesson", opener(lesson.key, "Lesson"), prose(lesson.data.text)),
-    ];
-  });
-}
-
-function samplesPicture({ rounds, state }) {
-  const jobs = rounds.flatMap((round) => round.jobs).filter((job) => job.label.startsWith("sample"));
-  const tile = (job, n) => {
-    const { ballot, score: given } = state?.samples?.[n] ?? {};
-    return jobTile(job, h(".verdict", state?.winner === n && chip("chosen", "good"), score(given),
-      ballot != null && h("span.muted", plural(state.votes[ballot], "vote"))));
-  };
-  return jobs.length ? [card("Samples", h(".tiles", jobs.map(tile)))] : [];
+  return [lastWord({ rounds, isOver }, "No proposal wins: the aggregator wrote the answer from the last layer."),
+    passes.filter((layers) => layers.length).map((layers, n) => card(`Round ${n + 1}`, layers))];
 }
 
 /** By a role that gives the method away: its name, the levels up to its scope, and its picture. */
@@ -108,8 +79,8 @@ const PICTURES = new Map(Object.entries({
   "moa.propose": ["Mixture-of-Agents", 4, moaPicture],
   "lats.expand": ["LATS", 4, latsPicture],
   "reflexion.act": ["Reflexion", 4, reflexionPicture],
-  "vote.sample": ["Vote", 4, samplesPicture],
-  "best_of_n.sample": ["Best of n", 4, samplesPicture],
+  "vote.sample": ["Vote", 4, votePicture],
+  "best_of_n.sample": ["Best of n", 4, bestOfNPicture],
 }));
 
 function methodsIn(journal) {
@@ -128,8 +99,9 @@ function methodsIn(journal) {
 /** `offer(key, detail)` makes something other than an entry open in the panel. */
 function pictures(journal, record, offer) {
   const drawn = methodsIn(journal).map(({ name, scope, draw }) => attempt(() => {
-    const given = { rounds: journal.rounds(scope), state: scope ? null : record.state, offer: (key, detail) => offer(`${scope}/${key}`, detail) };
-    const parts = present(draw(given));
+    const isOver = scope ? jobValue(journal.owner(scope)) !== undefined : record.has_result;
+    const own = { journal, isOver, state: scope ? null : record.state, offer: (key, detail) => offer(`${scope}/${key}`, detail) };
+    const parts = present(draw({ ...own, rounds: journal.rounds(scope) }));
     return parts.length > 0 && [scope && h("h2", `${name}, within ${journal.owner(scope)?.label ?? "the run"} (${scope})`), parts];
   }));
   if (present(drawn).length) return drawn;

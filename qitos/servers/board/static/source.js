@@ -1,4 +1,4 @@
-// Where data comes from (the server, or this file if it is an export), and where the page is.
+// Where data comes from: the server, or this file if it is an export.
 
 const INLINED = JSON.parse(document.getElementById("inlined").textContent);
 
@@ -9,77 +9,47 @@ function address(parts, query = {}) {
 
 const href = (parts, query) => `#/${address(parts, query)}`;
 
-async function api(parts, query, body) {
-  const posted = body && {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify(body),
-  };
-  const reply = await fetch(`api/${address(parts, query)}`, posted).catch(() => {
-    throw new Error("The board does not answer. Is `qitos board` still running?");
+const apiUrl = (parts, query) => `api/${address(parts, query)}`;
+
+/** An error has the reply's `status`, and `mayPass` if it is due to an outage. */
+async function request(url, options) {
+  const reply = await fetch(url, options).catch(() => {
+    throw Object.assign(new Error("The board does not answer. Is `qitos board` still running?"), { mayPass: true });
   });
+  if (reply.ok) return reply;
   const isJson = reply.headers.get("Content-Type")?.includes("json");
-  if (!reply.ok) throw new Error(isJson ? (await reply.json()).error : await reply.text());
-  return reply.json();
+  const message = isJson ? (await reply.json()).error : await reply.text();
+  throw Object.assign(new Error(message), { status: reply.status, mayPass: reply.status > 500 });
 }
 
-function servedRun(id) {
+const api = async (parts, query) => (await request(apiUrl(parts, query))).json();
+
+async function post(parts, body = {}) {
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  return (await (await request(apiUrl(parts), options)).json()).result;
+}
+
+/** With the key of a question's `purpose`, its files are those that the question's code would run on. */
+function servedRun(id, purpose) {
+  const download = (file) => apiUrl(["runs", id, "file"], { path: file.path, purpose });
   return {
     progress: (cursor) => api(["runs", id], { cursor }),
     call: (key) => api(["runs", id, "entry"], { key }),
-    files: async () => (await api(["runs", id, "files"])).files,
-    download: (file) => `api/${address(["runs", id, "file"], { path: file.path })}`,
+    files: async () => (await api(["runs", id, "files"], { purpose })).files,
+    renderings: (file) => api(["runs", id, "renderings"], { path: file.path, purpose }),
+    content: async (file) => (await request(download(file))).blob(),
+    download,
   };
 }
 
 function inlinedRun() {
+  const blob = (file) => new Blob([Uint8Array.from(atob(file.content), (one) => one.charCodeAt(0))], { type: "application/octet-stream" });
   return {
     progress: async () => INLINED.run,
     call: async (key) => INLINED.calls[key],
     files: async () => INLINED.files,
-    download(file) {
-      if (file.content == null) return null;
-      const content = Uint8Array.from(atob(file.content), (one) => one.charCodeAt(0));
-      return (file.url ??= URL.createObjectURL(new Blob([content], { type: "application/octet-stream" })));
-    },
+    renderings: async (file) => file.renderings ?? {},
+    content: async (file) => blob(file),
+    download: (file) => (file.content == null ? null : (file.url ??= URL.createObjectURL(blob(file)))),
   };
-}
-
-/** One showing of a view: its query, which lives in the address, and its polling. */
-class Visit {
-  constructor(parts, query, notify) {
-    Object.assign(this, { parts, query, notify, over: false, turn: 0 });
-  }
-
-  /** Call `load` and `show` now and then again, after as many seconds as `show` returns. */
-  poll(load, show) {
-    this.refresh = async () => {
-      clearTimeout(this.timer);
-      const turn = ++this.turn;
-      const current = () => !this.over && turn === this.turn;
-      let seconds = 2;
-      try {
-        if (turn === 1 || !document.hidden) {
-          const data = await load();
-          if (!current()) return;
-          this.notify(data.notice);
-          seconds = show(data) ?? seconds;
-        }
-      } catch (error) {
-        if (current()) this.notify(error.message);
-      }
-      if (current() && !INLINED) this.timer = setTimeout(this.refresh, seconds * 1000);
-    };
-    this.refresh();
-  }
-
-  remember(changes) {
-    Object.assign(this.query, changes);
-    history.replaceState(null, "", href(this.parts, this.query));
-  }
-
-  change(changes) {
-    this.remember(changes);
-    this.refresh();
-  }
 }

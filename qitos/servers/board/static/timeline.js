@@ -7,10 +7,12 @@ const MARKS = new Map(Object.entries({ step: "◆", retry: "↻", recovered: "�
 const unprefixed = (name) => name.replace(/^[a-z_]+\./, "");
 const PAUSE_ENDS = new Map(Object.entries({ driving: "resumed", answer: "reviewed" }));
 
-/** Maps a moment to the run's own time, in which waiting for a resume or a person does not count. */
+/** Maps a moment to the axis, which skips the times when the run only waited for a resume or a person. */
 function clockOf(entries) {
+  const calls = entries.filter((entry) => entry.kind === "call" || isOpenModelCall(entry));
+  const isBusy = (from, to) => calls.some((call) => call.data.started <= from && (call.kind === "open" || call.at > to));
   const pauses = entries.flatMap((entry, n) =>
-    n && PAUSE_ENDS.has(entry.kind) ? [[entries[n - 1].at, entry.at, PAUSE_ENDS.get(entry.kind)]] : []);
+    n && PAUSE_ENDS.has(entry.kind) && !isBusy(entries[n - 1].at, entry.at) ? [[entries[n - 1].at, entry.at, PAUSE_ENDS.get(entry.kind)]] : []);
   const clock = (at) =>
     pauses.reduce((own, [from, to]) => own - Math.max(0, Math.min(at, to) - from), at - entries[0].at);
   return Object.assign(clock, { pauses });
@@ -63,10 +65,10 @@ function lanesOf(journal, entries, until) {
   return { lanes: [...lanes.values()].sort((a, b) => rank(a) - rank(b)), driver };
 }
 
-/** `now` is given only while the run goes on. */
-function timeline(journal, now, zoom) {
-  const entries = [...journal.entries.values()].sort((a, b) => a.at - b.at);
-  if (!entries.length) return empty("Nothing has happened yet", "The run is waiting for an orchestrator.");
+/** `now` is given only while the run does something. */
+function timeline(journal, open, now, zoom) {
+  const entries = [...journal.inOrder, ...open].sort((a, b) => a.at - b.at);
+  if (!entries.length) return empty("Nothing has happened yet", "The run has not begun.");
   const until = Math.max(now ?? 0, entries.at(-1).at);
   const clock = clockOf(entries);
   const span = Math.max(clock(until), 0.001);
@@ -83,6 +85,10 @@ function timeline(journal, now, zoom) {
       const title = `${name}, ${duration(at - data.started)}`;
       const label = h("span", unprefixed(name));
       return placed(h(`button.bar.${classes}`, label), data.started, at, opening(key, title));
+    }
+    if (kind === "open" || kind === "call_failed") {
+      const [classes, note, to] = kind === "open" ? ["open", "under way", until] : ["faulty", "failed", at];
+      return placed(h(`button.bar.${classes}`, h("span", unprefixed(data.name))), data.started, to, opening(key, `${data.name}, ${note}`));
     }
     if (!MARKS.has(kind) || (kind === "step" && !data.verdict && !isDriver)) return null;
     const title = kind === "step" ? `Step ${data.step}: ${data.verdict?.reason ?? data.mode}` : `${kind}: ${data.message ?? data.label ?? data.text}`;
@@ -102,7 +108,8 @@ function timeline(journal, now, zoom) {
   }
 
   const { lanes, driver } = lanesOf(journal, entries, until);
-  const thinking = now && [...journal.jobs.values()].every((job) => job.end);
+  // An evaluation's samples do not say which call is open.
+  const thinking = now && !open.length && [...journal.jobs.values()].every((job) => job.end);
   const drawLane = (lane) => h(".lane",
     h(".name", h("b", lane.own ? "Orchestrator" : lane.name === QUEUE ? "Queue" : "Worker"), set(h("span", lane.name), { title: lane.name })),
     h(".rows",
@@ -121,5 +128,5 @@ function timeline(journal, now, zoom) {
 }
 
 const legend = () => h(".legend",
-  [["call", "model call"], ["tool", "tool"], ["queued", "queued"]].map(([kind, name]) => h("span", h(`i.${kind}`), name)),
+  [["call", "model call"], ["tool", "tool"], ["faulty", "failed"], ["queued", "queued"]].map(([kind, name]) => h("span", h(`i.${kind}`), name)),
   [["step", "step"], ["retry", "retry"], ["recovered", "recovery"]].map(([kind, name]) => h("span", h(`b.${kind}`, MARKS.get(kind)), name)));

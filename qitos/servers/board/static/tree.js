@@ -9,14 +9,21 @@ function nodesFromSimulations(simulations) {
   return nodes;
 }
 
-function nodeDetail(node) {
-  const parts = { Thought: node.thought, Action: node.action, Observation: node.observation, Answer: node.answer, Feedback: node.feedback };
+/** As the search ranks them: by reward, then by how many samples agreed. */
+const byReward = (nodes) => nodes.filter((node) => node.answer != null)
+  .sort((a, b) => (b.score ?? 0) - (a.score ?? 0) || (b.score == null) - (a.score == null) || b.consistency - a.consistency);
+const rewardOf = (node) => (node.score == null ? "not scored" : `reward ${rounded(node.score)}`);
+
+function nodeDetail(node, journal) {
+  const parts = { Observation: node.observation, Answer: node.answer, Feedback: node.feedback };
   return [`Node ${node.id}`,
-    facts({ Visits: node.visits, Value: rounded(node.value), Score: score(node.score) || null, Consistency: node.consistency ? rounded(node.consistency) : null }),
-    Object.entries(parts).map(([name, text]) => text && field(name, name === "Action" || name === "Observation" ? code(text) : prose(text)))];
+    facts({ Visits: node.visits, Value: rounded(node.value), [node.answer == null ? "Estimate" : "Reward"]: score(node.score) || null, Consistency: node.consistency ? rounded(node.consistency) : null }),
+    node.thought && field("Thought", prose(node.thought)),
+    node.action && field("Action", actionView(node.action, node.observation, journal)),
+    Object.entries(parts).map(([name, text]) => text && field(name, name === "Observation" ? code(text) : prose(text)))];
 }
 
-function searchTree(nodes, best, offer) {
+function searchTree(nodes, best, keyOf) {
   const children = Map.groupBy(nodes, (node) => node.parent);
   const places = new Map();
   const indented = innerWidth < 760;
@@ -45,10 +52,12 @@ function searchTree(nodes, best, offer) {
     const gist = node.parent == null ? "The task" : node.answer ?? node.action ?? (node.thought || `Step ${node.id}`);
     return set(
       h(`button.node${chosen.has(node.id) ? ".chosen" : ""}`,
-        h("span.gist", node.answer != null && chip("answer", node.id === best ? "good" : "plain"), oneLine(gist, 80)),
-        h("span.figures", h("span", plural(node.visits, "visit")), h("span.score", meter(node.value), `value ${rounded(node.value)}`))),
+        h("span.gist", node.answer != null && chip(node.id === best ? "chosen" : "answer", node.id === best ? "good" : "plain"), oneLine(gist, 80)),
+        h("span.figures", h("span", plural(node.visits, "visit")), node.answer == null
+          ? h("span.score", meter(node.value), `value ${rounded(node.value)}`)
+          : h("b.score.reward", meter(node.score), rewardOf(node)))),
       {
-        "data-key": offer(`node${node.id}`, () => nodeDetail(node)),
+        "data-key": keyOf(node),
         title: oneLine(gist),
         style: { left: `${x}px`, top: `${y}px`, width: `${NODE.width}px`, height: `${NODE.height}px` },
       });
@@ -60,15 +69,27 @@ function searchTree(nodes, best, offer) {
   return h(".scrolls.forest", set(canvas, { style: { width: `${width}px`, height: `${height}px` } }));
 }
 
-function latsPicture({ rounds, state, offer }) {
+function latsPicture({ rounds, state, offer, journal, isOver }) {
   const simulations = rounds.flatMap((round) => eventsOf(round, "simulation"));
   const whole = state?.tree?.length > 0;
   const nodes = whole ? state.tree : nodesFromSimulations(simulations);
   const lessons = rounds.flatMap((round) => round.jobs).filter((job) => job.label === "lats.reflect").map(jobValue).filter(Boolean);
   if (!nodes.length) return [];
+  const answers = byReward(nodes);
+  const best = whole ? nodes[state.best_node] : isOver ? answers[0] : null;
+  const keyOf = (node) => offer(`node${node.id}`, () => nodeDetail(node, journal));
+  const ties = answers.filter((node) => node !== best && node.score === best?.score);
   return [
-    card(["Search tree", h("span.muted", "Thicker branches had more visits")],
-      searchTree(nodes, whole ? state.best_node : null, offer)),
+    best && decided(`Node ${best.id} has the best reward of ${plural(answers.length, "answer")}: ${best.score == null ? "none is scored higher" : rounded(best.score)}. `,
+      ties.length > 0 && `Of the ${ties.length + 1} with that reward, ${ties.some((node) => node.consistency === best.consistency) ? "it is the first that most samples agreed on" : "most samples agreed on it"}. `,
+      "Values and visits only steered the search."),
+    card(["Search tree", h("span.muted", "Thicker branches had more visits")], searchTree(nodes, best?.id, keyOf)),
+    answers.length > 1 && card("Answers, the best first", table({
+      Node: (node) => [opener(keyOf(node), `Node ${node.id}`), " ", node === best && chip("chosen", "good")],
+      Reward: (node) => score(node.score) || "not scored",
+      "Agreement.number": (node) => percent(node.consistency),
+      "Answer.wide": (node) => oneLine(node.answer),
+    }, answers)),
     simulations.length > 0 && card("Simulations", table({
       "#": (one) => one.number,
       Path: (one) => one.path.join(" → "),

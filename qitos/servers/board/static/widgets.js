@@ -1,39 +1,9 @@
-// Formats, and the small parts that several views share.
-
-const count = (number) => Math.round(number).toLocaleString("en");
-const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-const rounded = (number, digits = 2) => String(Number(Number(number).toFixed(digits)));
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const tokensOf = (usage) => (usage.estimated ? "~" : "") + count(usage.input_tokens + usage.output_tokens);
-const money = (cost) =>
-  cost == null ? "–" : cost.toLocaleString("en", { maximumSignificantDigits: cost < 100 ? 3 : 6 });
-
-function duration(seconds) {
-  if (seconds < 0.9995) return `${Math.round(Math.max(0, seconds) * 1000)} ms`;
-  if (seconds < 59.95) return `${rounded(seconds, 1)} s`;
-  const all = Math.round(seconds);
-  const [large, small, units] =
-    all < 3600 ? [all / 60, all % 60, ["min", "s"]] : [all / 3600, (all % 3600) / 60, ["h", "min"]];
-  return `${Math.floor(large)} ${units[0]}` + (small >= 1 ? ` ${Math.floor(small)} ${units[1]}` : "");
-}
-
-const bytes = (size) =>
-  size < 1024 ? `${size} B` : size < 2 ** 20 ? `${rounded(size / 1024, 1)} KiB` : `${rounded(size / 2 ** 20, 1)} MiB`;
-
-const DATE = new Intl.DateTimeFormat(undefined, {
-  month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23",
-});
-const when = (seconds) =>
-  set(h("time", DATE.format(seconds * 1000)), { title: new Date(seconds * 1000).toString() });
-
-const oneLine = (value, most = 200) => {
-  const text = asText(value ?? "").slice(0, most * 4).replace(/\s+/g, " ").trim();
-  return text.length > most ? `${text.slice(0, most - 1)}…` : text;
-};
+// The small parts that several views share.
 
 const TONES = new Map(Object.entries({
   completed: "good", passed: "good", new: "good", stop: "accent", running: "live",
   waiting: "attention", incomplete: "warn", truncated: "warn", retry: "warn", changed: "warn",
+  interrupted: "warn", stopped: "warn", partial: "warn", edited: "warn", detached: "live", rejected: "bad",
   failed: "bad", wrong: "bad", errors: "bad", deleted: "bad",
 }));
 const chip = (text, tone = TONES.get(text) ?? "plain") => h(`span.chip.${tone}`, text);
@@ -61,8 +31,20 @@ function prose(value, description = ".text") {
   return box;
 }
 
+/** The first lines of a long text, with a control that shows the rest. */
+function clipped(value, description) {
+  const text = asText(value ?? "");
+  if (text.length < 500 && text.split("\n").length < 9) return prose(text, description);
+  return h(".clipped", prose(text, description), h("details", h("summary", h("span.more", "Show all"), h("span.less", "Show less"))));
+}
+
 const code = (value) => prose(value, "pre.text.code");
-const button = (label, onclick, classes = "") => set(h(`button.button${classes}`, label), { onclick });
+const button = (label, onclick, classes = "") => set(h(`button.button${classes}`, label), { onclick, type: "button" });
+/** It opens `key` in the run's panel. */
+const opener = (key, label, description = "button.opener") => set(h(description, label), { "data-key": key, type: "button" });
+const folded = (title, ...content) => h("details.message", h("summary", h("b", title)), content);
+/** One of our own sentences, in which backticks mark a command. */
+const sentence = (text) => text?.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 const link = (href, ...children) => set(h("a", children), { href });
 const field = (label, ...content) => h(".field", h("h4", label), content);
 const card = (title, ...content) => h("section.card", title && h("header", title), h(".body", content));
@@ -78,7 +60,9 @@ function table(columns, rows, hrefOf) {
     const cells = parts.map(([[, ...classes], cell]) => h(["td", ...classes].join("."), cell(row)));
     if (!hrefOf) return h("tr", cells);
     const onclick = (event) => {
-      if (!event.target.closest("a") && getSelection().isCollapsed) location.hash = hrefOf(row);
+      if (event.target.closest("a") || !getSelection().isCollapsed) return;
+      event.currentTarget.querySelector("a").focus({ preventScroll: true }); // Back returns to it.
+      location.hash = hrefOf(row);
     };
     return set(h("tr.linked", cells), { onclick });
   };
@@ -103,11 +87,34 @@ function searchBox(placeholder, value, onsearch) {
   return set(input, { oninput });
 }
 
-/** Marks from 0 to at most `most`, about `wanted` of them, at round numbers. */
-function ticks(most, wanted, steps = []) {
-  const rough = most / wanted;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = (rough > 10 && steps.find((one) => one >= rough))
-    || [1, 2, 5, 10].map((one) => one * power).find((one) => one >= rough);
-  return Array.from({ length: Math.floor(most / step) + 1 }, (_, n) => n * step);
+/** Why a run or an evaluation is not simply going on or done, and what to do about it. */
+const situationBox = ({ state, reason, advice }, ...more) => reason && h(`.situation.${TONES.get(state) ?? "plain"}`,
+  clipped(reason), more, advice && h("p", h("b", "Next: "), sentence(advice)));
+
+/** A place for what has to be fetched. While the board or Redis is away, it says so and tries again. */
+function loaded(load, draw) {
+  const slot = h(".loaded", h("p.muted", "Loading…"));
+  const again = () => load().then((data) => fill(slot, draw(data))).catch((error) => {
+    fill(slot, h("p.error", error.message));
+    if (error.mayPass) setTimeout(() => slot.isConnected && again(), 2000);
+  });
+  again();
+  return slot;
+}
+
+function copyButton(text) {
+  const copy = button("Copy", async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+    } catch { // Plain HTTP from another machine has no clipboard API.
+      const source = document.body.appendChild(h("textarea", text));
+      source.select();
+      document.execCommand("copy");
+      source.remove();
+      copy.focus();
+    }
+    fill(copy, "Copied");
+    setTimeout(() => fill(copy, "Copy"), 1500);
+  });
+  return copy;
 }
