@@ -45,7 +45,7 @@ from qitos_orchestrator.live_run import LiveRun
 from qitos_orchestrator.orders import DriveOrder, Ending
 from qitos_orchestrator.outbox import Outbox
 from qitos_orchestrator.restoring import Restorer
-from qitos_orchestrator.watching import OpenCallWriter
+from qitos_orchestrator.watching import OpenCallWriter, forget_open_calls
 from qitos_orchestrator.worker_check import WorkerCheck
 
 _TAKEOVER_SECONDS = 25
@@ -116,6 +116,8 @@ class Driver:
             record = record.changed(code={"qitos": VERSION, **order.local.catalog.versions})
         store = self.store if record.spec.store else None
         run = LiveRun(self.cluster, self.history, record, order.watch, store, order.local.catalog)
+        if self.own_workers and not order.new:  # Those of an earlier driver died with it.
+            forget_open_calls(self.history.home, record.nonce)
         run.is_routed = bool(self._worker_check) and not self.cluster.address.in_process
         self._restorer.hold(record.nonce, run.fence, detached=order.stand_by)
         with self._lock:

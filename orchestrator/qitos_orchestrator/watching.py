@@ -28,8 +28,8 @@ def open_calls(home: Path, nonce: str) -> list[dict[str, Any]]:
 
 def forget_open_calls(home: Path, nonce: str) -> None:
     with suppress(OSError):
-        for path in (home / _FOLDER).glob(f"{nonce}*"):
-            path.unlink()
+        for suffix in ("", ".json", ".new"):
+            (home / _FOLDER / f"{nonce}{suffix}").unlink(missing_ok=True)
 
 
 class OpenCallWriter:

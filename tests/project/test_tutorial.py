@@ -57,7 +57,7 @@ def test_the_tutorial_fixes_its_bug(scripted_endpoint, start, tmp_path):
     output(block("--run-id first"))
     assert "failed with exit code 1" in endpoint.script.requests[0].text
     assert FIXED in output(block("cat fix/changes.patch"))
-    assert re.search(r"first completed: .* cost 0\.0", output(block("qitos show first")))
+    assert re.search(r"first completed: .* cost \$0\.0", output(block("qitos show first")))
 
     may_reply.clear()
     endpoint.log.clear()

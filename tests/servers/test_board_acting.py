@@ -146,14 +146,15 @@ def test_a_killed_run_and_a_stopped_boards_run_are_interrupted_and_resume(site, 
         server = start("board", "--port", 0)
         eventually(lambda: model.bodies)
         command.send().wait()
-        for _ in range(2):
+        for requests in (2, 3):
             visit(site, "runs?status=interrupted", board_of(server))
             page.get_by_role("link", name="go").click()
             expect(page.locator(".situation")).to_contain_text("The process that drove it has gone")
             press(page, "Resume")
             press(page, "Resume the run")
             expect(page.locator(".open-call")).to_contain_text("first half")
-            if len(model.bodies) == 2:
+            assert len(model.bodies) == requests
+            if requests == 2:
                 assert "qitos resume r" in server.send(signal.SIGTERM).wait().stderr
                 server = start("board", "--port", 0)
         model.go_on.release(3)

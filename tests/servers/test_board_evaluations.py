@@ -52,7 +52,8 @@ def test_verdicts_groups_and_disagreements(site, page, board, serve, tmp_path):
     assert arms["direct"]["ci"][1] > arms["vote"]["ci"][0]  # The intervals overlap.
     show(site, board, "two")
     expect(page.locator(".title .chip")).to_have_text("completed")
-    expect(page.locator(".winner")).to_have_text("vote is better")
+    verdict = r"vote is better than direct\+20.0 points \(95% interval \+\d.* over 40 tasks, at \d"
+    expect(page.locator(".finding").first).to_contain_text(re.compile(verdict))
     expect(page.locator(".card", has_text="Against voting")).to_contain_text("direct costs as much")
     expect(page.locator(".plot .curve")).to_have_count(1)
     groups = page.locator(".card", has_text="By odd").locator("tbody b")

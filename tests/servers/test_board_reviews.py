@@ -96,7 +96,7 @@ def test_the_time_runs_on_while_it_waits_and_says_how_much_of_it_did(site, page)
         expect(waited).to_have_text(re.compile(r"^[3-9](\.\d)? s"))
         page.get_by_role("button", name="Approve").click()
         expect(page.locator(".title .chip")).to_have_text("completed")
-        assert float(waited.inner_text().removesuffix(" s")) >= 3
+        assert float(waited.inner_text().removesuffix(" s of that")) >= 3
 
 
 def test_a_check_invites_no_edit_and_shows_its_command_and_files(site, page):

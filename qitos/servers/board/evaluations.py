@@ -9,7 +9,7 @@ from typing import Any
 
 from qitos.core.errors import UsageError
 from qitos.core.text import as_text, counted, money
-from qitos_orchestrator.evaluation.comparison import Side, compare_all, stands, verdict
+from qitos_orchestrator.evaluation.comparison import Side, compare_all, stands
 from qitos_orchestrator.evaluation.folder import (
     MANIFEST,
     RESULTS,
@@ -89,9 +89,7 @@ def _brief(row: Row) -> Row:
 
 
 def _with_verdicts(summary: dict[str, Any], sides: list[Side], samples: list[Row]) -> Any:
-    pairs = [
-        pair | {"words": verdict(pair), "stands": stands(pair)} for pair in compare_all(sides, 0)
-    ]
+    pairs = [pair | {"stands": stands(pair)} for pair in compare_all(sides, 0)]
     for name, found in (summary["voting"] or {}).get("methods", {}).items():
         found["words"] = voting_verdict(name, found)
     errors = [

@@ -4,20 +4,32 @@ const MOST_PAIRS = 10;
 const VOTING_CHIPS = { better: ["beats voting", "good"], worse: ["loses to voting", "bad"], unclear: ["no clear winner", "plain"], out_of_range: ["not comparable", "plain"] };
 
 const withInterval = (found) => (found?.tasks ? [h("b", percent(found.score)), h(".muted", `${percent(found.ci[0])} – ${percent(found.ci[1])}`)] : "–");
-const verdictRow = (mark, ...words) => h(".finding", h("", mark), h("p.text", words));
+const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(1)}`;
+const finding = (mark, who, ...figures) => h(".finding", h("", mark), h("", h("p.text", who), h("p.muted", figures)));
 
-function pairedVerdicts({ id, pairs }) {
-  const row = (pair) => verdictRow(pair.better && pair.stands ? h("b.winner", `${pair.better} is better`) : chip("no clear winner"), pair.words, " ",
-    pair.a_wins + pair.b_wins > 0 && set(link(href(["evaluations", id, "pair"], { a: pair.a, b: pair.b }),
-      `They disagree on ${plural(pair.a_wins + pair.b_wins, "task")}`), { "data-key": `${pair.a} ${pair.b}` }));
+function pairedVerdicts({ id, pairs, methods }) {
+  const arms = new Map(armsOf({ methods }).map((arm) => [arm.name, arm]));
+  const row = (pair) => {
+    const sign = pair.difference < 0 ? -1 : 1; // The one that leads comes first.
+    const [first, second] = (sign > 0 ? [pair.b, pair.a] : [pair.a, pair.b]).map((name) => armName(arms.get(name)));
+    const [low, high] = pair.ci.map((end) => sign * end).sort((a, b) => a - b);
+    const [ratio, of] = pair.cost_ratio ? [pair.cost_ratio, "cost"] : [pair.token_ratio, "tokens"];
+    const [mark, verb] = pair.stands ? [chip("a winner", "good"), "is better than"] : pair.better ? [chip("may be chance", "warn"), "leads"] : [chip("no clear winner"), "cannot be told from"];
+    return finding(mark, [h("b", first), ` ${verb} `, second],
+      `${points(sign * pair.difference)} points (95% interval ${points(low)} to ${points(high)}) over ${plural(pair.tasks, "task")}`,
+      ratio ? `, at ${rounded(ratio ** sign)} times the ${of}. ` : ". ",
+      pair.a_wins + pair.b_wins > 0 && set(link(href(["evaluations", id, "pair"], { a: pair.a, b: pair.b }),
+        `They disagree on ${plural(pair.a_wins + pair.b_wins, "task")}`), { "data-key": `${pair.a} ${pair.b}` }));
+  };
   const ranked = pairs.filter((pair) => pair.tasks).sort((a, b) => b.stands - a.stands);
-  return ranked.length > 0 && card(["Paired verdicts", h("span.muted", "Task by task, which can show a winner where the intervals overlap")],
+  const how = pairs.length > 1 ? `Task by task. A winner must hold allowing for all ${pairs.length} pairs` : "Task by task, which can show a winner where the intervals overlap";
+  return ranked.length > 0 && card(["Paired verdicts", h("span.muted", how)],
     ranked.slice(0, MOST_PAIRS).map(row), ranked.length > MOST_PAIRS && folded(`${ranked.length - MOST_PAIRS} more pairs`, h(".body", ranked.slice(MOST_PAIRS).map(row))));
 }
 
 function votingVerdicts({ voting }) {
   const found = Object.values(voting?.methods ?? {});
-  return found.length > 0 && card("Against voting at the same cost", found.map((one) => verdictRow(chip(...VOTING_CHIPS[one.verdict]), one.words)));
+  return found.length > 0 && card("Against voting at the same cost", found.map((one) => finding(chip(...VOTING_CHIPS[one.verdict]), one.words)));
 }
 
 function armsTable(arms, narrow) {
@@ -57,10 +69,10 @@ function evaluationSummary(evaluation, narrow) {
     }),
     situationBox(situation),
     evaluation.caveats.map((caveat) => h(".text.error", caveat)),
-    pairedVerdicts(evaluation), votingVerdicts(evaluation),
     h(".pair.plotted",
       scored.length > 0 && card(["Score against cost", h("span.muted", "With 95% intervals")], scoreAgainstCost(scored, voting)),
       card(["Methods", h("span.muted", "Cost, tokens and time are per sample")], armsTable(arms, narrow))),
+    pairedVerdicts(evaluation), votingVerdicts(evaluation),
     scoreNames.length > 1 && breakdown("Each score", "Score", scoreNames, arms, (arm, name) => arm.scores[name]),
     Object.entries(arms[0]?.groups ?? {}).map(([column, values]) => breakdown(`By ${column}`, column, Object.keys(values), arms, (arm, value) => arm.groups[column][value])),
     errors.length > 0 && card("Errors by cause", table({

@@ -23,7 +23,7 @@ function runFacts({ record, journal, now }) {
   const { seconds, waited } = journal.entries.size ? timesOf(journal, now) : record;
   return facts({
     Method: spec.method, Model: spec.model?.model, Started: when(record.created),
-    Time: duration(seconds), "Of that, waiting for a person": waited > 0 ? duration(waited) : null,
+    Time: duration(seconds), "Waiting for a person": waited > 0 ? `${duration(waited)} of that` : null,
     Calls: count(usage.calls), ...usageFacts(usage),
     "Forked from": spec.fork && [runLink(spec.fork.run_id), ` at step ${spec.fork.step}`],
     Follows: spec.follows?.length ? runLink(spec.follows.at(-1)) : null,

@@ -11,7 +11,7 @@ function scoreAgainstCost(arms, voting) {
   const point = (arm) => {
     const [cx, cy] = [x(spent(arm)), y(arm.score)];
     const side = cx > width * 0.7 ? -1 : 1;
-    let line = cy + 4;
+    let line = cy + (voting && arm.score < 0.95 ? -6 : voting ? 16 : 4); // Clear of the curves.
     while (labelled.some(([a, b]) => Math.abs(a - cx) < 110 && Math.abs(b - line) < 14)) line += 14;
     labelled.push([cx, line]);
     const crowd = arms.filter((one) => Math.abs(x(spent(one)) - cx) < 40 && Math.abs(y(one.score) - cy) < 20);

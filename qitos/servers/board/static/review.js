@@ -51,7 +51,7 @@ class ReviewCard {
     const canEdit = !board.read_only && (purpose?.data.editable ?? true);
     const asker = review && attempt(() => askerOf(review, journal));
 
-    this.editor = set(h("textarea.mono"), { "aria-label": `The ${topic}`, spellcheck: "false", rows: Math.min(24, text.split("\n").length + 1), readonly: !canEdit && "" });
+    this.editor = set(h("textarea.mono"), { "aria-label": `The ${topic}`, spellcheck: "false", rows: text.split("\n").length + 1, readonly: !canEdit && "" });
     this.editor.value = text;
     this.shown = this.editor.value; // A textarea changes line endings, which is no edit.
     if (canEdit) drafted(this.editor, `${record.nonce} ${key}`);
