@@ -128,6 +128,11 @@ class JobStore:
         rows = [(_job_id(one["nonce"], one["key"]), _code_for(one)) for one in payloads]
         return [bool(found) for found in self._connection.run_each("is_under_way", rows)]
 
+    def with_orchestrators(self, nonces: Iterable[str]) -> list[bool]:
+        """For each run, whether an orchestrator has it or will take it."""
+        found = self._connection.run_each("job_status", [(_job_id(one, ""),) for one in nonces])
+        return [status in (b"queued", b"started") for status in found]
+
     def bell(self, queue: str) -> "Bell":
         return Bell(self, self._connection, queue)
 

@@ -28,18 +28,18 @@ class PieceStream:
     def __init__(self, connection: Connection, run_id: str, nonce: str) -> None:
         self._connection = connection
         self._key = connection.key("run", run_id, "pieces", nonce)
+        self._open = f"{self._key}:open"
         self._last = b"0"
         self._begun: set[str] = set()
 
     def begin(self, call: OpenCall) -> None:
-        given = call.key, jsontext.dumps(call), _OPEN_SECONDS
-        self._connection.start("begin_call", f"{self._key}:open", *given)
+        self._connection.start("begin_call", self._open, jsontext.dumps(call), _OPEN_SECONDS)
 
-    def end(self, key: str) -> None:
-        self._connection.send("HDEL", f"{self._key}:open", key)
+    def end(self, call: OpenCall) -> None:
+        self._connection.send("SREM", self._open, jsontext.dumps(call))
 
     def open_calls(self) -> list[OpenCall]:
-        found = self._connection.send("HVALS", f"{self._key}:open").wait(_PATIENCE)
+        found = self._connection.send("SMEMBERS", self._open).wait(_PATIENCE)
         return [OpenCall(*jsontext.loads(one)) for one in found]
 
     def publish(self, piece: Piece) -> None:

@@ -48,7 +48,8 @@ class RuntimeBudget:
         )
         if already_used >= self.max_seconds:
             cancel.cancel(error)
-        timer = threading.Timer(self.max_seconds - already_used, cancel.cancel, [error])
+        left = min(self.max_seconds - already_used, threading.TIMEOUT_MAX / 2)
+        timer = threading.Timer(left, cancel.cancel, [error])
         timer.daemon = True
         timer.start()
         try:

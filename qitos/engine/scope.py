@@ -129,7 +129,7 @@ class Scope:
             raise
         finally:
             if session.audience:
-                session.audience.end(key)
+                session.audience.end(call)
 
     def put_result(self, key: str, result: events.Result) -> Entry:
         """Returns whichever is stored under the key."""

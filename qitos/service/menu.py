@@ -21,6 +21,8 @@ class Menu:
         """The one that `qitos orchestrate` would run. Only it gets the config's critics."""
         self.settings: dict[str, Settings] = {}
         self.code: dict[str, Any] = {**METHODS, **agents}
+        self.planning = {*agents, *(name for name, code in METHODS.items() if code.makes_plan)}
+        """Those that `review_plan` applies to. Any agent may ask for a review."""
         known = {*KEYS}
         for name, code in self.code.items():
             critics = shared.critics if name == self.usual else []
@@ -44,7 +46,7 @@ class Menu:
                 "critics": critics,
                 "verify": own.verify if "verify" in takes else None,
                 "tools": own.tools if "tools" in takes or name in agents else [],
-                "review_plan": own.review_plan and code.makes_plan,
+                "review_plan": own.review_plan and name in self.planning,
             }
             self.settings[name] = own.model_copy(update=fitting)
         given = shared.parameters | shared.assigned

@@ -322,3 +322,36 @@ def test_a_tool_is_open_while_it_works_and_a_failed_call_is_journaled():
     told = [one for one in entries if one["kind"].startswith(("call", "tool"))]
     assert [one["kind"] for one in told] == ["call", "tool", "call_failed"]
     assert (told[1]["key"], told[2]["data"]["error"]) == (seen[0]["key"], "ValueError: no reply")
+
+
+@pytest.mark.parametrize("action", ["follow-up", "fork", "resume"])
+def test_a_run_from_elsewhere_gains_the_boards_approvals_and_limits(serve, action):
+    serve({"self_refine.feedback": {"feedback": "no", "score": 0}, "*": "a draft"})
+    with Client() as client:
+        client.submit("go", "self-refine", run_id="r", max_steps=1, token_budget=9000).result(60)
+    flags = {"approve_code": True, "review_plan": True, "token_budget": 1, "time_budget": 99}
+    body = {"follow-up": {"task": "more"}, "fork": {"at": 1}, "resume": {"max_steps": 2}}[action]
+    with serving(flags=flags) as board:
+        _, said = board.post(f"runs/r/{action}", **body)
+        spec = board.api(f"runs/{json.loads(said)['result']}")["record"]["spec"]
+    budget = spec["budget"]
+    assert (spec["review"], budget["max_tokens"], budget["max_seconds"]) == (["code"], 9000, 99)
+
+
+def test_an_apps_agent_is_offered_and_its_plans_are_reviewed(serve):
+    serve({"*": "Final Answer: read"})
+    with serving(flags={"apps": ["apps.reading"], "review_plan": True}) as board:
+        assert Reader.name in [one["name"] for one in board.api("menu")["methods"]]
+        _, said = board.post("runs", task="go", method=Reader.name)
+        assert board.api(f"runs/{json.loads(said)['result']}")["record"]["spec"]["review"] == [
+            "plan"
+        ]
+
+
+def test_a_redis_user_who_may_only_read_sees_a_queued_run(tmp_path):
+    with RedisServer(tmp_path) as server, Client(server.url) as client:
+        client.submit("go", "direct", run_id="r")
+        server.client.execute_command("ACL SETUSER eye on >pw ~* &* +@all -@write")
+        with serving(server.url.replace("://", "://eye:pw@")) as board:
+            assert (board.ids(status="queued"), board.api("runs")["notice"]) == (["r"], None)
+            assert board.api("runs/r")["situation"]["state"] == "queued"

@@ -174,3 +174,17 @@ def test_a_comparisons_page_has_the_terminals_warnings(page, serve, qitos, tmp_p
         assert len(warnings) == count
         page.goto((tmp_path / f"{count}.html").as_uri())
         expect(page.locator(".caveat")).to_have_text(warnings)
+
+
+def test_the_next_page_of_samples_starts_at_its_top_and_back_returns(
+    site, page, board, serve, tmp_path
+):
+    serve({"direct": "1"})
+    qitos.evaluate(tasks(60), "direct", "number", tmp_path / "paged")
+    show(site, board, "paged")
+    page.get_by_role("button", name="Next").click()
+    rows = page.locator("tr.linked")
+    expect(rows).to_have_count(10)
+    expect(rows.first).to_be_in_viewport()
+    page.go_back()
+    expect(rows).to_have_count(50)

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from qitos.cluster.records import RunRecord, RunSpec
 from qitos.engine.workspace import Workspace
 from support.board import MARKUP, judged, run, store, visit
+from support.magentic import one_round
 
 pytestmark = pytest.mark.browser
 
@@ -117,7 +118,7 @@ def test_lats_shows_the_reward_that_chose_an_answer(site, page):
     winner, loser = sorted(state.tree[1:], key=lambda node: node["answer"] != "right")
     assert (state.best_node, winner["consistency"] < loser["consistency"]) == (winner["id"], True)
     visit(site, "runs/rewarded?tab=method")
-    expect(page.locator(".decided")).to_contain_text("best reward of 2 answers: 0.9")
+    expect(page.locator(".decided")).to_contain_text("best of 2 answers: reward 0.9")
     expect(page.locator(".node", has_text="chosen")).to_contain_text(
         re.compile("right.*reward 0.9")
     )
@@ -160,3 +161,38 @@ def test_best_of_n_shows_each_score(site, page):
     visit(site, "runs/scored?tab=method")
     expect(page.locator(".decided")).to_contain_text("the highest score, 0.75")
     expect(page.locator(".tile", has_text="chosen")).to_contain_text("aaa")
+
+
+VERBATIM = [
+    "1969.",
+    "$a*b*c$ and 2*3*4 and n**2 + n**3",
+    r"$\mathbf{x}_{i} + \mathbf{y}_{j}$, \(\|x\| \& \#\)",
+    "$$\nf(x)\n=\nx^2\n- 3x\n+ 2\n$$",
+    r"See __init__.py in C:\Users\me\.config",
+    "# helper\ndef f(a, *b, c):\n    return a * b * c",
+    "[1]: https://example.test/p",
+    "| a | b |\n|---|---|\n| one | two | extra |",
+    "|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "x\n" * 250 + "end",
+]
+
+
+def test_formulas_code_and_numbers_read_as_they_were_written(site, page):
+    table = "| f | is |\n|---|---|\n| $|x|$ | `a|b` |\n| $5 | **$6** |"
+    for n, answer in enumerate([*VERBATIM, table]):
+        store(site.board.history, f"verbatim{n}", answer=answer)
+    site.board.history.flush()
+    for n, answer in enumerate(VERBATIM):
+        visit(site, f"runs/verbatim{n}")
+        expect(page.locator(".answer")).to_have_text(answer)
+    visit(site, f"runs/verbatim{len(VERBATIM)}")
+    expect(page.locator(".answer td")).to_have_text(["$|x|$", "a|b", "$5", "$6"])
+
+
+def test_a_specialists_best_of_n_shows_its_scores_too(site, page):
+    replies = one_round(("best_of_n", "choose")) | {
+        "best_of_n.sample": ["poor", "poor", "fine", "poor", "poor"],
+        "best_of_n.judge": lambda request: judged(0.9 if "fine" in request.text else 0.3),
+    }
+    run(site, "within", "magentic-one", replies, specialists=["best_of_n"])
+    visit(site, "runs/within?tab=method")
+    expect(page.locator(".tile", has_text="chosen")).to_contain_text(re.compile("0.9.*fine"))

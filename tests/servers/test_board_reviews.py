@@ -121,3 +121,16 @@ def test_a_trials_picture_has_the_code_that_ran(site, page):
         page.get_by_role("button", name="Approve").click()
         page.get_by_role("button", name="Method").click()
         expect(page.locator(".steps pre:visible").first).to_have_text("echo mine")
+
+
+def test_a_stopped_run_asks_again_on_one_card_with_the_edit(site, page):
+    with waiting(site, coders("one")) as handle:
+        page.get_by_label("The code").fill("print('mine')")
+        page.get_by_role("button", name="Stop").click()
+        expect(page.locator(".review")).to_contain_text(re.compile("no longer waits.*asks again"))
+        page.get_by_role("button", name="Resume").click()
+        page.get_by_role("button", name="Resume the run").click()
+        expect(page.locator(".review header").first).to_contain_text("waits for your approval")
+        expect(page.get_by_label("The code")).to_have_value("print('mine')")
+        page.get_by_role("button", name="Approve my edit").click()
+        assert handle.result(60).status == "completed"

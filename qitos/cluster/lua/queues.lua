@@ -210,6 +210,9 @@ function ops.is_under_way(id, code)
   return job[3] == code and locate(job[2], id) and 1 or 0
 end
 
+-- It writes nothing, so a user who may only read can ask.
+function ops.job_status(id) return call('HGET', job_key(id), 'status') or '' end
+
 function ops.beat(worker, count, ...)
   local rest = { ... }
   call('HSET', worker, unpack(rest, count + 1))

@@ -89,8 +89,8 @@ function ops.past_of_job(run, path)
   return found
 end
 
-function ops.begin_call(open, key, about, seconds)
-  call('HSET', open, key, about)
+function ops.begin_call(open, about, seconds)
+  call('SADD', open, about)
   call('EXPIRE', open, seconds)
 end
 

@@ -6,13 +6,16 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from qitos.config.arguments import Arguments
+from qitos.config.reading import read_settings
 from qitos.config.settings import BUDGETS
 from qitos.core.errors import UsageError
+from qitos.recipes.methods import METHODS
 from qitos.servers.board.uploads import decoded
 from qitos.service import pools
 from qitos.service.background import BackgroundService
 from qitos.service.menu import Menu
 from qitos.service.runs import Service
+from qitos_orchestrator.archive import Found
 
 
 class Given(BaseModel):
@@ -96,7 +99,7 @@ class Actions:
         shared, models = menu.shared, menu.shared.models
         return {
             "methods": [
-                {"name": name, "description": code.description, "makes_plan": code.makes_plan}
+                {"name": name, "description": code.description, "makes_plan": name in menu.planning}
                 for name, code in menu.code.items()
             ],
             "method": menu.usual,
@@ -114,14 +117,25 @@ class Actions:
         launch = runner.start(given.task, settings, decoded(given.files), detached=self._detach)
         return runner.submit(launch)
 
+    def _changes(self, run: Found, given: Changes) -> dict[str, Any]:
+        """A run from elsewhere gains the board's approvals, and the limits that it lacks."""
+        own, spec = read_settings(self._flags, theirs=()), run.record.spec
+        unlimited = {key for key, field in BUDGETS.items() if getattr(spec.budget, field) is None}
+        flags = own.model_dump(include={*unlimited, "approve_code"}, exclude_defaults=True)
+        method = METHODS.get(spec.method)
+        if own.review_plan and (spec.agent or (method and method.makes_plan)):
+            flags["review_plan"] = True
+        return given.over(flags)
+
     def follow_up(self, run_id: str, given: FollowUp) -> str:
         runner, files = self._runner, decoded(given.files)
-        asked = runner.find(run_id), given.task, given.over({}), files
+        asked = (run := runner.find(run_id)), given.task, self._changes(run, given), files
         return runner.submit(runner.follow_up(*asked, None, self._flags, self._detach))
 
     def fork(self, run_id: str, given: Fork) -> str:
         runner = self._runner
-        asked = runner.find(run_id), given.at, given.instruction, None, given.over({})
+        run = runner.find(run_id)
+        asked = run, given.at, given.instruction, None, self._changes(run, given)
         return runner.submit(runner.fork(*asked, self._flags))
 
     def resume(self, run_id: str, given: Changes) -> str:
@@ -132,7 +146,7 @@ class Actions:
         if not run.record.ended and runner.is_driven(run_id, run):
             raise UsageError("This run is already under way.")
         if run.record.status != "completed":
-            runner.revive(runner.resume(run, given.over({}), self._flags))
+            runner.revive(runner.resume(run, self._changes(run, given), self._flags))
         return run_id
 
     def stop(self, run_id: str, given: Given) -> str:

@@ -83,6 +83,9 @@ def _cut(value: Any) -> str | None:
 def _brief(row: Row) -> Row:
     kept = {name: row[name] for name in ("method", "repeat", "score", "usage")}
     kept |= {name: _cut(row.get(name)) for name in ("answer", "extracted", "target", "error")}
+    if row["answer"] is not None and not row.get("extracted"):  # Answers differ in their ends.
+        whole = as_text(row["answer"])
+        kept["ending"] = whole if len(whole) <= _SHOWN // 2 else f"…{whole[-_SHOWN // 2 :]}"
     cause = row["error"] and cause_of(row["error"])
     judged = {"outcome": outcome_of(row), "out_of_budget": is_out_of_budget(row), "cause": cause}
     return kept | judged | {"id": str(row["id"])}

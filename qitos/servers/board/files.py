@@ -53,9 +53,8 @@ class RunFiles:
         old, new = (_text(files, path) for files in (self.given, self.now))
         found: dict[str, Any] = {}
         if old is not None and new is not None and old != new and self.given.has(path):
-            found["diff"] = b"".join(patch_of([path], self.given, self.now)).decode(
-                errors="replace"
-            )
+            patch = b"".join(patch_of([path], self.given, self.now))
+            found["diff"] = patch.decode(errors="backslashreplace")
         if new and path.lower().endswith((".md", ".markdown")) and len(new) <= MOST_CHARACTERS:
             found["markdown"] = markdown_tree(new.decode("utf-8-sig", "replace"))
         return found

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from qitos.cluster import Cluster
-from qitos.cluster.payload import driver_payload
 from qitos.cluster.queues import RUNS_LANE
 from qitos.cluster.records import RunRecord
 from qitos.cluster.runs import UnknownRun
@@ -25,14 +24,15 @@ _RAISED_BY_RESUMING = ("max_steps", "token_budget", "cost_budget", "time_budget"
 
 def driver_of(run: Found) -> Driver:
     record, stored, home = run.record, run.stored, run.archive.history.home
+    if record.ended and record.status != "cancelled":  # That one's may still be winding down.
+        return "none"
+    is_leased = run.cluster and run.redis and run.cluster.runs.is_driven(record.run_id)
+    if is_leased or is_held(run_lock(home, record.run_id)):
+        return "alive"
     if record.ended:
         return "none"
-    if is_held(run_lock(home, record.run_id)):
-        return "alive"
     if run.cluster and run.redis:
-        if run.cluster.runs.is_driven(record.run_id):
-            return "alive"
-        return "awaited" if run.cluster.jobs.under_way([driver_payload(record)])[0] else "none"
+        return "awaited" if run.cluster.jobs.with_orchestrators([record.nonce])[0] else "none"
     if (name := evaluation_of(record)) and (folder := registered(home).get(name)):
         return "alive" if folder.is_worked_on else "none"
     if not (stored and stored.origin):  # An orchestrator or a Python program keeps this history.
@@ -58,7 +58,7 @@ def states_of(
     states: dict[str, str] = {one.nonce: one.status for one in records}
     unsure = [one for one in records if not one.ended]
     if cluster:
-        detached = cluster.jobs.under_way(map(driver_payload, unsure))
+        detached = cluster.jobs.with_orchestrators(one.nonce for one in unsure)
         unsure = [one for one, is_so in zip(unsure, detached, strict=True) if not is_so]
     for record in unsure:
         with suppress(UnknownRun):  # It has just been deleted.
@@ -121,7 +121,7 @@ def situation(run: Found, driver: Driver) -> dict[str, Any]:
         state == "incomplete" and record.stop_reason not in _RAISED_BY_RESUMING
     )
     possible = {
-        "stop": driver in ("alive", "awaited") and not spec.bulk,
+        "stop": driver != "unknown" and not (record.ended or spec.bulk),
         "resume": driver == "none" and not (is_over or spec.bulk or spec.in_python),
         "fork": not spec.in_python,
         "follow-up": record.has_result and not spec.in_python,

@@ -5,15 +5,20 @@ const LIMITS = [
   ["time_budget", "Seconds", "any"], ["max_tokens", "Tokens of one reply", 1],
 ];
 
-/** What is left empty stays as `usual` has it. */
-const limitInputs = (usual) => h(".limits", LIMITS.map(([name, label, step]) =>
-  labelled(label, set(h("input"), { type: "number", name, step, min: step === 1 ? 1 : 0, placeholder: usual[name] ?? "" }))));
+const ENDS_ITSELF = ["final", "critic_stop", "should_stop"];
+
+/** What is left empty stays as `usual` has it. The one that is `spent` must be raised. */
+const limitInputs = (usual, spent) => h(".limits", LIMITS.map(([name, label, step]) => {
+  const least = (name === spent ? usual[name] ?? 0 : 0) + (step === 1 ? 1 : 1e-6);
+  const first = name === spent && { required: "", "data-first": "" };
+  return labelled(label, set(h("input"), { type: "number", name, step, min: least, placeholder: usual[name] ?? "", ...first }));
+}));
 
 const limitsOf = ({ budget, model }) => ({
   max_steps: budget.max_steps, token_budget: budget.max_tokens, cost_budget: budget.max_cost, time_budget: budget.max_seconds, max_tokens: model?.max_tokens,
 });
 
-const modelInput = (usual, more) => set(h("input"), { name: "model", placeholder: usual ?? "", spellcheck: "false", onchange: (event) => (event.target.value = event.target.value.trim()), ...more });
+const modelInput = (usual, more) => set(h("input"), { name: "model", placeholder: usual ?? "", spellcheck: "false", pattern: "\\S+", title: "A model's name, without spaces", onchange: (event) => (event.target.value = event.target.value.trim()), ...more });
 const textInput = (name, key, more) => drafted(set(h("textarea"), { name, rows: 5, ...more }), key);
 const goTo = (id) => void (location.hash = runHref({ run_id: id }));
 
@@ -57,20 +62,21 @@ function actionDetail(name, step, { record, journal, actions }, resumed) {
   if (!actions.includes(name) || !ACTION_LABELS[name]) return ["Not possible", h("p.muted", "The run is no longer in a state for this.")];
   const { spec, run_id: id, nonce } = record;
   const send = (given) => post(["runs", id, name], given);
-  const settings = (isOpen) => Object.assign(folded("Model and limits", h(".body", labelled("Model", modelInput(spec.model?.model)), limitInputs(limitsOf(spec)))), { open: isOpen });
+  const settings = (spent) => Object.assign(
+    folded("Model and limits", h(".body", labelled("Model", modelInput(spec.model?.model)), limitInputs(limitsOf(spec), spent))), { open: Boolean(spent) });
   if (name === "resume") {
     return ["Resume", h("p", "It goes on from its last finished call. Limits count what it has used so far."),
-      form(".stack", settings(record.status === "incomplete"), ["Resume the run"], async (given) => resumed(await send(given)))];
+      form(".stack", settings(record.status === "incomplete" && record.stop_reason), ["Resume the run"], async (given) => resumed(await send(given)))];
   }
   if (name === "fork") {
     const done = journal.inOrder.filter((one) => one.kind === "step" && !one.scope).length;
-    const at = set(h("input"), { type: "number", name: "at", min: 1, required: "", value: step ?? Math.max(1, done), "data-first": "" });
+    const at = set(h("input"), { type: "number", name: "at", min: 1, max: done + !ENDS_ITSELF.includes(record.stop_reason), required: "", value: step ?? Math.max(1, done), "data-first": "" });
     return ["Fork", h("p", `A new run does one step afresh and goes on from there. It pays nothing for the steps before. This one has finished ${plural(done, "step")}.`),
-      form(".stack", [labelled("From step", at), labelled("Add to the task (optional)", textInput("instruction", `${nonce} fork`)), settings(false)],
+      form(".stack", [labelled("From step", at), labelled("Add to the task (optional)", textInput("instruction", `${nonce} fork`)), settings()],
         ["Start the fork"], async (given) => goTo(await send(given)))];
   }
   const files = filePicker();
   return ["Follow up", h("p", "A new run gets this one's method, conversation and final files."),
-    form(".stack", [labelled("What next?", textInput("task", `${nonce} follow-up`, { required: "", "data-first": "" })), files, settings(false)],
+    form(".stack", [labelled("What next?", textInput("task", `${nonce} follow-up`, { required: "", "data-first": "" })), files, settings()],
       ["Send"], async (given) => goTo(await send({ ...given, files: await files.encoded() })))];
 }

@@ -74,9 +74,20 @@ function votePicture(given) {
     others.length > 0 && card("No vote", tiles(others))];
 }
 
+/** For a specialist, whose state is not stored. Each distinct answer was scored once, in order. */
+function withScores(samples, round) {
+  const marks = [...round.jobs.filter((job) => /^(judge|verify)/.test(job.label)).map(jobValue),
+    ...eventsOf(round, "record").filter((one) => one.name === "verify").map((one) => one.value)];
+  const sameness = ({ job }) => jobValue(job)?.content != null && JSON.stringify([jobValue(job).content, jobValue(job).files]);
+  const distinct = [...new Set(samples.map(sameness))].filter(Boolean);
+  return distinct.length === marks.length ? samples.map((one) => ({ ...marks[distinct.indexOf(sameness(one))], ...one })) : samples;
+}
+
 function bestOfNPicture(given) {
-  const [round, samples] = samplesOf(given);
-  const winner = samples[given.state?.winner];
+  const [round, drawn] = samplesOf(given);
+  const samples = given.state || !round ? drawn : withScores(drawn, round);
+  const scored = samples.filter((one) => one.score != null).reverse();
+  const winner = given.state ? samples[given.state.winner] : given.isOver && lastBest(scored, (one) => one.score);
   const why = () => (winner.score == null ? "is kept unscored, since no other sample has a different answer or a score."
     : `has the highest score, ${rounded(winner.score)}.${samples.some((one) => one !== winner && one.score === winner.score) ? " Of equal ones, the first is kept." : ""}`);
   const tile = (one) => jobTile(one.job, [h(".verdict", score(one.score)), one.feedback && clipped(one.feedback, ".text.muted")], chosenChip(one === winner));

@@ -48,5 +48,6 @@ const PATCH_TAGS = new Map(Object.entries({ "+": "ins", "-": "del", "@": "span.m
 /** From its first hunk on, with an element for each run of like lines. */
 function patchView(patch) {
   const runs = patch.slice(patch.indexOf("\n@@") + 1).match(/(?:\+[^\n]*\n)+|(?:-[^\n]*\n)+|(?:[ \\][^\n]*\n)+|[^\n]*\n/g);
-  return h("pre.text.code.diff.patch", runs.map((lines) => h(PATCH_TAGS.get(lines[0]) ?? "span", lines)));
+  const shown = (lines) => ("+-".includes(lines[0]) ? lines.replaceAll("\r", "␍") : lines); // It may be all that changed.
+  return h("pre.text.code.diff.patch", runs.map((lines) => h(PATCH_TAGS.get(lines[0]) ?? "span", shown(lines))));
 }

@@ -34,15 +34,15 @@ function votingVerdicts({ voting }) {
 
 function armsTable(arms, narrow) {
   const ifAny = (cell) => (arm) => (arm.n ? cell(arm) : "–");
-  const counted = (arm, outcome, words) => arm[outcome] > 0 && h("", set(h("button.opener", `${count(arm[outcome])} ${words}`), { onclick: () => narrow({ method: arm.name, outcome }) }));
+  const counted = (arm, outcome, words) => arm[outcome] > 0 && set(h("button.opener", `${count(arm[outcome])} ${words}`), { onclick: () => narrow({ method: arm.name, outcome }) });
   return table({
-    "Method.name": (arm) => set(h("button.opener", armName(arm)), { onclick: () => narrow({ method: arm.name }) }),
+    "Method.name": (arm) => [set(h("button.opener", armName(arm)), { onclick: () => narrow({ method: arm.name }) }),
+      h(".troubles", counted(arm, "errors", "failed"), counted(arm, "truncated", "truncated"), counted(arm, "out_of_budget", "out of budget"))],
     "Score.number": withInterval,
     "Cost.number": ifAny((arm) => money(arm.per_sample.cost)),
     "Tokens.number.minor": ifAny((arm) => count(arm.per_sample.tokens)),
     "Time.number.minor": ifAny((arm) => duration(arm.per_sample.seconds)),
-    "Samples.number": (arm) => [samplesDone(arm.n, arm.pending),
-      counted(arm, "errors", "failed"), counted(arm, "truncated", "truncated"), counted(arm, "out_of_budget", "out of budget")],
+    "Samples.number.minor": (arm) => samplesDone(arm.n, arm.pending),
   }, arms);
 }
 
@@ -59,13 +59,14 @@ function evaluationSummary(evaluation, narrow) {
   const [arms, costs] = [armsOf(evaluation), costsOf(evaluation)];
   const scored = arms.filter((arm) => arm.n);
   const scoreNames = [...new Set(arms.flatMap((arm) => Object.keys(arm.scores)))];
+  const unlisted = overArms(evaluation, (arm) => arm.errors) - errors.reduce((total, one) => total + one.count, 0);
   const isJudged = overArms(evaluation, (arm) => arm.scoring_usage.calls) > 0;
   return [
     h(".title", h("h1", evaluation.name), chip(situation.state)),
     facts({
       "Data set": evaluation.dataset, Scorer: evaluation.scorers.join(", "), Repeats: evaluation.repeats, Started: when(evaluation.created),
-      Samples: samplesDone(overArms(evaluation, (arm) => arm.n), overArms(evaluation, (arm) => arm.pending)), "Total cost": money(costs.total),
-      "For the methods": isJudged ? money(costs.methods) : null, "For the judge": isJudged ? money(costs.judge) : null,
+      Samples: samplesDone(overArms(evaluation, (arm) => arm.n), overArms(evaluation, (arm) => arm.pending)), "Total cost": costs.total,
+      "For the methods": isJudged ? costs.methods : null, "For the judge": isJudged ? costs.judge : null,
     }),
     situationBox(situation),
     evaluation.caveats.map((caveat) => h(".text.error", caveat)),
@@ -75,7 +76,7 @@ function evaluationSummary(evaluation, narrow) {
     pairedVerdicts(evaluation), votingVerdicts(evaluation),
     scoreNames.length > 1 && breakdown("Each score", "Score", scoreNames, arms, (arm, name) => arm.scores[name]),
     Object.entries(arms[0]?.groups ?? {}).map(([column, values]) => breakdown(`By ${column}`, column, Object.keys(values), arms, (arm, value) => arm.groups[column][value])),
-    errors.length > 0 && card("Errors by cause", table({
+    errors.length > 0 && card(["Errors by cause", unlisted > 0 && h("span.muted", `The commonest, without ${plural(unlisted, "more sample")}`)], table({
       "Samples.number": (one) => count(one.count),
       "Method.name": (one) => one.method,
       "Error.whole": (one) => set(h("button.opener.plain", one.message), { onclick: () => narrow({ method: one.method, cause: one.cause }) }),
@@ -85,28 +86,31 @@ function evaluationSummary(evaluation, narrow) {
 
 function evaluationView(visit, id) {
   const [summary, selects, list] = [h(".stack"), h(".controls"), h("")];
-  const { query } = visit;
   const narrow = (changes) => visit.change({ ...changes, offset: null });
-  const search = searchBox("Search tasks, answers, targets and errors", query.q, (q) => narrow({ q }));
+  const search = searchBox("Search tasks, answers, targets and errors", visit.query.q, (q) => narrow({ q }));
   const showOnly = (filter) => {
     search.value = "";
-    narrow({ q: null, method: null, outcome: null, cause: null, ...filter });
-    search.scrollIntoView();
+    visit.advance({ q: null, method: null, outcome: null, cause: null, offset: null, ...filter }, controls);
+  };
+  const controls = h(".controls", search, selects);
+  visit.onQuery = () => {
+    search.value = visit.query.q ?? "";
+    visit.refresh();
   };
   const load = async () => {
-    const [evaluation, found] = await Promise.all([api(["evaluations", id]), api(["evaluations", id, "samples"], query)]);
+    const [evaluation, found] = await Promise.all([api(["evaluations", id]), api(["evaluations", id, "samples"], visit.query)]);
     return { evaluation, found };
   };
   visit.poll(load, ({ evaluation, found }) => {
-    const names = Object.keys(evaluation.methods);
+    const [names, { query }] = [Object.keys(evaluation.methods), visit];
     redraw(summary, evaluation, () => evaluationSummary(evaluation, showOnly));
     redraw(selects, [names, query], () => [
       choice("Method", [["", "Any method"], ...names.map((name) => [name, name])], query.method, (method) => narrow({ method })),
       choice("Outcome", [["", "Any outcome"], ...Object.entries(OUTCOMES)], query.outcome, (outcome) => narrow({ outcome })),
       query.cause && button(`Only “${oneLine(query.cause, 30)}” ×`, () => narrow({ cause: null }), ".tall"),
     ]);
-    redraw(list, [found, query], () => samplesTable(found, evaluation, visit));
+    redraw(list, [found, query], () => samplesTable(found, evaluation, pager(found, "sample", visit, controls)));
     return 5;
   });
-  return h(".stack", summary, h(".controls", search, selects), list);
+  return h(".stack", summary, controls, list);
 }

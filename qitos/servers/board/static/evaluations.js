@@ -6,12 +6,15 @@ const armName = (arm) => h("span.arm", h(`i.${arm.hue}`), h("span", arm.name));
 const overArms = (evaluation, of) => armsOf(evaluation).reduce((total, arm) => total + of(arm), 0);
 const samplesDone = (done, pending) => count(done) + (pending ? ` of ${count(done + pending)}` : "");
 
-/** What was paid for the methods, which count a shared call once, and for the judge. Null where a call has no price. */
+/** In words, what was paid for the methods, with a shared call counted once, for the judge, and in all. */
 function costsOf(evaluation) {
-  const sum = (kind) => (armsOf(evaluation).some((arm) => arm[kind].cost == null) ? null : overArms(evaluation, (arm) => arm[kind].cost));
-  const [all, shared, judge] = ["usage", "shared_usage", "scoring_usage"].map(sum);
-  const methods = all == null ? null : Math.max(0, all - shared);
-  return { methods, judge, total: methods == null || judge == null ? null : methods + judge };
+  const methods = armsOf(evaluation).map(({ usage, shared_usage: shared }) => usage.cost && Math.max(0, usage.cost - shared.cost));
+  const judge = armsOf(evaluation).map((arm) => arm.scoring_usage.cost);
+  const sum = (costs) => {
+    const known = costs.reduce((total, cost) => total + cost, 0);
+    return !costs.includes(null) ? money(known) : known ? `over ${money(known)}` : money(null);
+  };
+  return { methods: sum(methods), judge: sum(judge), total: sum([...methods, ...judge]) };
 }
 
 function evaluationsView(visit) {
@@ -26,7 +29,7 @@ function evaluationsView(visit) {
         Status: (one) => !one.error && chip(one.situation.state),
         "Scores.minor": (one) => !one.error && scores(one),
         "Samples.number.minor": (one) => !one.error && samplesDone(overArms(one, (arm) => arm.n), overArms(one, (arm) => arm.pending)),
-        "Cost.number.minor": (one) => !one.error && money(costsOf(one).total),
+        "Cost.number.minor": (one) => !one.error && costsOf(one).total,
         "Started.number.minor": (one) => !one.error && when(one.created),
       }, evaluations, open)
       : empty("No evaluations yet", sentence("Start one with `qitos eval` in the folder where the board runs."))));

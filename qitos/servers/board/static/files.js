@@ -26,7 +26,8 @@ async function contentView(file, source, renderings) {
   }
   const text = await content.text();
   if (text.includes("\0") || text.startsWith("%PDF-")) return h("p.muted", "It is neither UTF-8 text nor an image, so it has no preview.");
-  return renderings.markdown ? [markdown(renderings.markdown, file.path), folded("Source", code(text))] : code(text);
+  return [text.includes("\ufffd") && h("p.error", "It is not all UTF-8, so some characters show as \ufffd. The download has them."),
+    renderings.markdown ? [markdown(renderings.markdown, file.path), folded("Source", code(text))] : code(text)];
 }
 
 function filePreview(file, source) {
@@ -34,8 +35,8 @@ function filePreview(file, source) {
     const renderings = await source.renderings(file);
     return [renderings.diff, await contentView(file, source, renderings)];
   };
-  return loaded(load, ([diff, content]) => (diff ? [field("Changes", patchView(diff)), field("Now", content)]
-    : [file.change === "changed" && h("p.muted", "Only text of up to 2 MiB has a diff."), content]));
+  return loaded(load, ([diff, content]) => (diff ? [field("Changes", patchView(diff)), field("Now", h(".loaded", content))]
+    : [file.change === "changed" && h("p.muted", "It has no diff: it is not text, is over 2 MiB, or only its mode changed."), content]));
 }
 
 function fileDetail(path, source) {

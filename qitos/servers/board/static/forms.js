@@ -71,8 +71,8 @@ const dataUrlOf = (blob) => new Promise((resolve, reject) => {
 
 /** A folder's contents go to the top of the workspace, as with `--file FOLDER/.`. The server says which are wanted. */
 async function wantedOf(files) {
-  const all = new Map(files.map((file) => [file.webkitRelativePath.replace(/^[^/]*\//, ""), file]));
-  const rules = [...all].filter(([, file]) => file.name === ".gitignore");
+  const all = new Map(files.map((file) => [file.webkitRelativePath.replace(/^[^/]*\//, "") || file.name, file]));
+  const rules = [...all].filter(([, file]) => file.webkitRelativePath.endsWith("/.gitignore"));
   const gitignores = Object.fromEntries(await Promise.all(rules.map(async ([path, file]) => [path.replace(/\/?\.gitignore$/, ""), await file.text()])));
   return (await post(["folder"], { paths: [...all.keys()], gitignores })).map((path) => [path, all.get(path)]);
 }
@@ -85,21 +85,19 @@ function filePicker() {
   const show = () => fill(summary, chosen.size > 0 && [
     h("span", `${plural(chosen.size, "file")}, ${bytes(size())}: `, h("span.mono", oneLine([...chosen.keys()].slice(0, 8).join(", "), 160)), chosen.size > 8 && ", …"),
     button("Remove", () => [chosen.clear(), show(), fill(line)])]);
-  const picker = (label, attributes, read) => {
+  const picker = (label, attributes) => {
     const input = set(h("input"), { type: "file", hidden: "", "aria-label": label, ...attributes });
     const onchange = () => (choosing = reporting(line, async () => {
       const files = [...input.files];
       input.value = "";
-      const wanted = await read(files);
+      const wanted = await wantedOf(files);
       for (const [path, file] of wanted) chosen.set(path, file);
       show();
       return wanted.length < files.length && h("span.muted", `${count(files.length - wanted.length)} left out, as ignored or private.`);
     }));
     return [set(input, { onchange }), button(label, () => input.click())];
   };
-  const element = h(".field", h(".controls",
-    picker("Add files", { multiple: "" }, (files) => files.map((file) => [file.name, file])),
-    picker("Add a folder", { webkitdirectory: "" }, wantedOf)), summary, line);
+  const element = h(".field", h(".controls", picker("Add files", { multiple: "" }), picker("Add a folder", { webkitdirectory: "" })), summary, line);
   element.encoded = async () => {
     await choosing;
     if (size() > board.max_upload) {

@@ -34,7 +34,7 @@ class Journal {
 
   #follow(entry) {
     const { kind, data, path } = entry;
-    if (kind === "submitted") {
+    if (kind === "submitted" && entry.paths) {
       data.jobs.forEach(({ label }, n) => Object.assign(this.#job(entry.paths[n]), { label, queued: entry.at }));
     } else if (kind === "started" || kind === "recovered") {
       this.#job(path).attempts.push(entry);
@@ -57,10 +57,12 @@ class Journal {
 
   /** The open calls, in the shape of entries. One stays open until the journal says otherwise, so that none blinks. */
   openCalls(reported) {
-    for (const data of reported) this.#begun.set(data.key, { kind: "open", key: data.key, path: data.key.split("#")[0], at: data.started, data });
+    for (const data of reported.toSorted((a, b) => a.started - b.started)) this.#begun.set(data.key, { kind: "open", key: data.key, path: data.key.split("#")[0], at: data.started, data });
     for (const [key, { path, at }] of this.#begun) {
       const job = this.owner(path);
-      const endsIt = (entry) => entry.kind === "ended" || (entry.kind === "call_failed" && entry.data.key === key)
+      // A job outlasts a run that is stopped and at once resumed.
+      const goesOn = job && reported.some((one) => one.key === key);
+      const endsIt = (entry) => (entry.kind === "ended" && !goesOn) || (entry.kind === "call_failed" && entry.data.key === key)
         || (job ? entry === job.end || job.attempts.includes(entry) : entry.kind === "driving" || entry.kind === "released");
       if (this.entries.has(key) || this.inOrder.some((entry) => entry.at > at && endsIt(entry))) this.#begun.delete(key);
     }
@@ -129,13 +131,19 @@ function jobReport(job) {
   return jobError(job) ?? value?.report ?? value?.content ?? value?.answer ?? value?.feedback ?? value;
 }
 
-const PREPARING = ["standing", "resumed_by_person"];
+/** The others come just before a driver says that it has the run. */
+const takesTime = (entry) => entry.kind !== "standing" && entry.kind !== "resumed_by_person";
+
+/** How many wait for an answer after each entry. */
+function questionsOpen(entries) {
+  let open = 0;
+  return entries.map(({ kind }) => (open = Math.max(0, open + (kind === "question") - (kind === "answer"))));
+}
 
 /** The time with a driver, as a record's `seconds` and --time-budget count it, and the part of that in which it waited for a person. */
 function timesOf(journal, now) {
-  const entries = [...journal.inOrder.filter((entry) => !PREPARING.includes(entry.kind)), ...(now ? [{ at: now }] : [])];
-  let open = 0;
-  const questions = entries.map(({ kind }) => (open = Math.max(0, open + (kind === "question") - (kind === "answer"))));
+  const entries = [...journal.inOrder.filter(takesTime), ...(now ? [{ at: now }] : [])];
+  const questions = questionsOpen(entries);
   let [seconds, waited, hadDriver] = [0, 0, Boolean(now)];
   for (let n = entries.length - 1; n > 0; n--) {
     if (entries[n].kind !== "answer") hadDriver = entries[n].kind !== "driving";

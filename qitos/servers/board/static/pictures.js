@@ -47,7 +47,7 @@ function magenticPicture({ rounds, isOver }) {
       return round.jobs[n] ? jobTile(round.jobs[n], asked) : h(".tile", h("header", h("b", specialist), chip("not sent")), asked);
     })),
     feedbackOf(round), stepVerdict(round));
-  const ending = lastWord({ rounds, isOver }, "The last round's progress ledger, and the count of stalls.");
+  const ending = lastWord({ rounds, isOver }, "The last round's progress ledger.");
   return [ending, plans.map((plan, n) => card([`Plan ${n + 1}`, n > 0 && chip("replan", "warn")],
     h(".ledgers",
       h("", h("h3", "Task ledger"), field("Facts", bullets("ul", plan.facts)), field("Plan", bullets("ol", plan.steps))),

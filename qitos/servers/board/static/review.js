@@ -41,6 +41,7 @@ function changedFiles(id, purpose) {
 class ReviewCard {
   #steadyAt = 0;
   #state = "open";
+  #top;
 
   /** `onMove` is called when this card is answered, and when it goes. */
   constructor(question, { journal, record }, onMove) {
@@ -57,7 +58,7 @@ class ReviewCard {
     if (canEdit) drafted(this.editor, `${record.nonce} ${key}`);
     this.reason = drafted(set(h("input"), { placeholder: "Why you reject it (optional)", "aria-label": "Why you reject it" }), `${record.nonce} ${key} reason`);
     // The second half of a double click is no decision.
-    const deciding = (approved) => (event) => event.detail < 2 && this.#answer(approved);
+    const deciding = (approved) => (event) => event.detail < 2 && !this.holdIfMoved() && this.#answer(approved);
     this.buttons = [button("Approve", deciding(true), ".primary"), button("Reject", deciding(false))];
     const undo = button("Undo my edit", () => {
       this.editor.value = text;
@@ -71,10 +72,12 @@ class ReviewCard {
     showEdit();
     this.controls = h("fieldset.controls", this.buttons, this.reason, undo);
 
-    const title = topic === "plan" ? "This plan waits for your review" : purpose?.data.editable === false ? "This answer waits to be checked" : "This code waits for your approval";
+    const [noun, awaited] = topic === "plan" ? ["plan", "for your review"] : purpose?.data.editable === false ? ["answer", "to be checked"] : ["code", "for your approval"];
+    this.title = h("span", `This ${noun} waits ${awaited}`);
+    this.settledTitle = `This ${noun} no longer waits`;
     const hint = canEdit ? ", which you can edit first" : board.read_only ? "" : ". To ask for another answer, reject it and say why";
     const effect = purpose?.data.effect ?? (topic === "plan" && "Each line becomes a step that the team works from.");
-    this.element = h(".review", card([title, h("span.muted", plural(this.shown.trimEnd().split("\n").length, "line") + hint)],
+    this.element = h(".review", card([this.title, h("span.muted.hint", plural(this.shown.trimEnd().split("\n").length, "line") + hint)],
       h(".asker", asker && [field("Who asks", h("span", asker.who)), Object.entries(asker.why).map(([name, said]) => said && field(name, clipped(said)))],
         effect && field("If you approve", h("span.text", sentence(effect)))),
       /(?![\n\t]|\r\n)[\p{Cc}\p{Cf}]/u.test(text) && h("p.error", "It holds invisible characters, so it may not do what it seems to."),
@@ -92,6 +95,14 @@ class ReviewCard {
     const update = () => this.buttons.forEach((one) => (one.disabled = performance.now() < this.#steadyAt));
     update();
     setTimeout(update, STEADY_MS + 20);
+  }
+
+  holdIfMoved() {
+    const [before, now] = [this.#top, Math.round(this.element.getBoundingClientRect().top + scrollY)];
+    const hasMoved = Math.abs(now - (before ?? now)) > 2;
+    this.#top = now;
+    if (hasMoved) this.hold();
+    return hasMoved;
   }
 
   async #answer(approved) {
@@ -118,6 +129,7 @@ class ReviewCard {
     this.#state = "settled";
     this.controls.disabled = this.editor.readOnly = true;
     this.element.classList.add("settled");
+    fill(this.title, this.settledTitle);
     if (!this.isVoid) dropDrafts(this.element);
     if (goesAfter) setTimeout(() => this.#leave(), goesAfter);
   }
@@ -131,10 +143,11 @@ class ReviewCard {
   overtake(review) {
     if (this.#state !== "open") return;
     const { answer, edited } = review ?? {};
-    const happened = !answer ? "The run no longer waits for this." : `It was ${answer.data.approved ? "approved" : "rejected"} elsewhere${edited ? ", with an edit" : ""}.`;
     const lost = this.failedTo ?? (this.isEdited ? "edit" : this.reason.value && "reason");
-    this.isVoid = !answer; // The run has stopped. If it is resumed, it asks again.
+    this.isVoid = !answer;
     this.#settle(!lost && UNTOUCHED_MS);
+    const happened = answer ? `It was ${answer.data.approved ? "approved" : "rejected"} elsewhere${edited ? ", with an edit" : ""}.`
+      : "The run has stopped. If you resume it, it asks again, with what you typed.";
     fill(this.line, lost ? [h("b.error", `Your ${lost} was not used. ${happened} `), button("Dismiss", () => this.#leave())] : happened);
   }
 }
@@ -146,12 +159,14 @@ class Reviews {
   show(run) {
     const holdAll = () => this.#cards.forEach((one) => one.hold());
     for (const [key, one] of this.#cards) {
-      if (run.questions.some((question) => question.key === key)) continue;
-      one.overtake(run.journal.review(key));
-      if (one.isVoid || !one.element.isConnected) this.#cards.delete(key);
+      const isAsked = run.questions.some((question) => question.key === key);
+      if (!isAsked) one.overtake(run.journal.review(key));
+      else if (one.isVoid) one.element.remove();
+      if (!one.element.isConnected && (one.isVoid || !isAsked)) this.#cards.delete(key);
     }
     for (const question of run.questions.filter((one) => !this.#cards.has(one.key))) {
       this.element.append(this.#cards.set(question.key, new ReviewCard(question, run, holdAll)).get(question.key).element);
     }
+    this.#cards.forEach((one) => one.holdIfMoved());
   }
 }

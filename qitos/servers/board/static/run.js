@@ -67,15 +67,18 @@ function runView(visit, id) {
     visit.refresh();
   }
 
+  const latestFiles = () => (run.record.has_result ? run.record.files
+    : [...run.journal.entries.values()].findLast((one) => one.kind === "job" || one.kind === "tool")?.data.files);
+
   function drawPanel() {
-    const { journal, record, now } = run;
+    const { journal, now } = run;
     const key = visit.query.open;
     const [, kind, rest] = key?.match(/^(do|file):([^]*)/) ?? [];
     if (kind === "do") {
       const [name, step] = rest.split(":");
       return panel.show(key, null, () => actionDetail(name, step, run, resumed));
     }
-    if (kind === "file") return panel.show(key, record.has_result, () => fileDetail(rest, source));
+    if (kind === "file") return panel.show(key, latestFiles(), () => fileDetail(rest, source));
     // A finished call never changes, but an open one, a job or a node may.
     const call = run.open.find((one) => one.key === key);
     const basis = journal.entries.get(key)?.kind === "call" || [journal.entries.size, call && [Math.floor(now), call.data.text]];
@@ -93,13 +96,13 @@ function runView(visit, id) {
     redraw(answer, [record.answer, record.status], () => record.answer != null && answerCard(record));
     pair.classList.toggle("apart", asText(record.answer ?? "").length > SHORT_ANSWER);
     nowCard.hidden = !now;
-    if (now) redraw(doing, [basis, now], () => nowParts(run));
+    redraw(doing, [basis, now], () => now && nowParts(run));
     reviews.show(run);
     redraw(tabs, tab(), () => Object.entries(TABS).map(([name, label]) =>
       set(h("button", label), { "aria-current": name === tab() && "page", "data-key": `tab:${name}` })));
     [chart.hidden, files.hidden] = [tab() !== "timeline", tab() !== "files"];
     if (!chart.hidden) chart.show(run, basis);
-    if (!files.hidden) files.show(record, basis);
+    if (!files.hidden) files.show(record, latestFiles());
     redraw(content, [tab(), basis], {
       timeline: () => journal.entries.size > 0 && h("section.card", trace(journal, run.open)),
       method: () => pictures(journal, record, (key, detail) => offered.set(key, detail) && key),

@@ -5,13 +5,13 @@ const outcomeChips = (row) => [chip(OUTCOMES[row.outcome], TONES.get(row.outcome
 const taskHref = (id, row, arms) => href(["evaluations", id, "task"], { id: row.id, ...arms });
 const taskLink = (target, row, key) => set(link(target, h(".gist", oneLine(row.input))), { "data-key": key });
 
-function pager({ total, page }, noun, visit) {
+function pager({ total, page }, noun, visit, top) {
   const offset = Number(visit.query.offset ?? 0);
-  const turn = (label, to) => set(button(label, () => visit.change({ offset: to })), { "data-key": label });
+  const turn = (label, to) => button(label, () => visit.advance({ offset: to }, top));
   return h("footer", h("span.muted", plural(total, noun)), offset > 0 && turn("Previous", Math.max(0, offset - page)), offset + page < total && turn("Next", offset + page));
 }
 
-function samplesTable(found, { id, repeats }, visit) {
+function samplesTable(found, { id, repeats }, footer) {
   const open = (row) => taskHref(id, row);
   return h("section.card", found.rows.length ? table({
     "Task.wide": (row) => [taskLink(open(row), row, `${row.id} ${row.method} ${row.repeat}`), h(".gist.muted", `${row.id} · ${row.method}${repeats > 1 ? ` · repeat ${row.repeat + 1}` : ""}`)],
@@ -20,21 +20,22 @@ function samplesTable(found, { id, repeats }, visit) {
     Outcome: outcomeChips,
     "Score.number.minor": (row) => rounded(row.score),
     "Tokens.number.minor": (row) => tokensOf(row.usage),
-  }, found.rows, open) : empty("No sample matches", "Change the search or the filters."), pager(found, "sample", visit));
+  }, found.rows, open) : empty("No sample matches", "Change the search or the filters."), footer);
 }
 
 function pairView(visit, id) {
   const page = h(".stack");
-  const { a, b } = visit.query;
-  const said = (row) => h(".said", h(".text", oneLine(row.error ?? row.extracted ?? row.answer ?? "None.")), h("", outcomeChips(row), row.outcome === "partial" && ` ${rounded(row.score)}`));
+  const said = (row) => h(".said", h(".text", oneLine(row.error ?? row.extracted ?? row.ending ?? "None.", 300)), h("", outcomeChips(row), row.outcome === "partial" && ` ${rounded(row.score)}`));
   const task = ({ a: ours, b: theirs }) => h(".disagreement",
-    h("", taskLink(taskHref(id, ours[0], { a, b }), ours[0], ours[0].id), h(".gist.muted", ours[0].id)),
+    h("", taskLink(taskHref(id, ours[0], { a: ours[0].method, b: theirs[0].method }), ours[0], ours[0].id), h(".gist.muted", ours[0].id)),
     h("", h("span.label.narrow", "Target"), h(".text", oneLine(ours[0].target))), h("", ours.map(said)), h("", theirs.map(said)));
+  visit.onQuery = () => visit.refresh();
   visit.poll(() => api(["evaluations", id, "pair"], visit.query), (found) => {
+    const { a, b } = visit.query;
     redraw(page, [found, visit.query], () => [
       h(".title", h("h1", link(href(["evaluations", id]), found.name), " / disagreements")),
       h("p.muted", "The tasks on which their scores differ, with what the scorer took for each answer."),
-      h("section.card", h(".disagreement.headings", h("h4.minor", "Task"), h("h4.minor", "Target"), h("b", a), h("b", b)), found.rows.map(task), pager(found, "task", visit)),
+      h("section.card", h(".disagreement.headings", h("h4.minor", "Task"), h("h4.minor", "Target"), h("b", a), h("b", b)), found.rows.map(task), pager(found, "task", visit, page)),
     ]);
     return 5;
   });

@@ -5,14 +5,16 @@ const TIME_STEPS = [15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 864
 const MARKS = new Map(Object.entries({ step: "◆", retry: "↻", recovered: "⚑", warning: "!", question: "?" }));
 
 const unprefixed = (name) => name.replace(/^[a-z_]+\./, "");
-const PAUSE_ENDS = new Map(Object.entries({ driving: "resumed", answer: "reviewed" }));
+const PAUSE_ENDS = new Map(Object.entries({ driving: "resumed", answer: "reviewed", ended: "stopped", released: "stopped" }));
 
 /** Maps a moment to the axis, which skips the times when the run only waited for a resume or a person. */
 function clockOf(entries) {
   const calls = entries.filter((entry) => entry.kind === "call" || isOpenModelCall(entry));
   const isBusy = (from, to) => calls.some((call) => call.data.started <= from && (call.kind === "open" || call.at > to));
+  const asked = questionsOpen(entries);
+  const endsPause = ({ kind }, n) => PAUSE_ENDS.has(kind) && (kind === "driving" || asked[n - 1] > 0);
   const pauses = entries.flatMap((entry, n) =>
-    n && PAUSE_ENDS.has(entry.kind) && !isBusy(entries[n - 1].at, entry.at) ? [[entries[n - 1].at, entry.at, PAUSE_ENDS.get(entry.kind)]] : []);
+    n && endsPause(entry, n) && !isBusy(entries[n - 1].at, entry.at) ? [[entries[n - 1].at, entry.at, PAUSE_ENDS.get(entry.kind)]] : []);
   const clock = (at) =>
     pauses.reduce((own, [from, to]) => own - Math.max(0, Math.min(at, to) - from), at - entries[0].at);
   return Object.assign(clock, { pauses });
@@ -67,7 +69,7 @@ function lanesOf(journal, entries, until) {
 
 /** `now` is given only while the run does something. */
 function timeline(journal, open, now, zoom) {
-  const entries = [...journal.inOrder, ...open].sort((a, b) => a.at - b.at);
+  const entries = [...journal.inOrder.filter(takesTime), ...open].sort((a, b) => a.at - b.at);
   if (!entries.length) return empty("Nothing has happened yet", "The run has not begun.");
   const until = Math.max(now ?? 0, entries.at(-1).at);
   const clock = clockOf(entries);
@@ -107,6 +109,13 @@ function timeline(journal, open, now, zoom) {
     ];
   }
 
+  let labelledAt = -Infinity;
+  function drawPause([from, to, why]) {
+    const [label, hasRoom] = [`${why} after ${duration(to - from)}`, clock(from) - labelledAt > (span * 400) / innerWidth / zoom];
+    if (hasRoom) labelledAt = clock(from);
+    return placed(h(clock(from) > span / 2 ? "i.pause.late" : "i.pause", hasRoom && h("span", label)), from, null, { title: label });
+  }
+
   const { lanes, driver } = lanesOf(journal, entries, until);
   // An evaluation's samples do not say which call is open.
   const thinking = now && !open.length && [...journal.jobs.values()].every((job) => job.end);
@@ -122,8 +131,7 @@ function timeline(journal, open, now, zoom) {
     marks.map((seconds) => set(h("span.tick", seconds ? duration(seconds) : "0"), { style: { left: share(seconds) } }))));
   const lines = h(".lines",
     marks.map((seconds) => set(h("i"), { style: { left: share(seconds) } })),
-    clock.pauses.map(([from, to, why]) =>
-      placed(h(clock(from) > span / 2 ? "i.pause.late" : "i.pause", h("span", `${why} after ${duration(to - from)}`)), from)));
+    clock.pauses.map(drawPause));
   return h(".timeline.scrolls", set(h(".sheet", lines, axis, lanes.map(drawLane)), { style: { width: `${100 * zoom}%` } }));
 }
 

@@ -1,6 +1,6 @@
 // LATS: the search tree, from left to right.
 
-const NODE = { width: 220, height: 54, gapX: 32, gapY: 8, indent: 20 };
+const NODE = { width: 236, height: 54, gapX: 32, gapY: 8, indent: 20 };
 
 /** The state is stored only at the run's end. Until then, each simulation gives what it changed. */
 function nodesFromSimulations(simulations) {
@@ -53,7 +53,7 @@ function searchTree(nodes, best, keyOf) {
     return set(
       h(`button.node${chosen.has(node.id) ? ".chosen" : ""}`,
         h("span.gist", node.answer != null && chip(node.id === best ? "chosen" : "answer", node.id === best ? "good" : "plain"), oneLine(gist, 80)),
-        h("span.figures", h("span", plural(node.visits, "visit")), node.answer == null
+        h("span.figures", h("span", `${plural(node.visits, "visit")} · #${node.id}`), node.answer == null
           ? h("span.score", meter(node.value), `value ${rounded(node.value)}`)
           : h("b.score.reward", meter(node.score), rewardOf(node)))),
       {
@@ -80,7 +80,7 @@ function latsPicture({ rounds, state, offer, journal, isOver }) {
   const keyOf = (node) => offer(`node${node.id}`, () => nodeDetail(node, journal));
   const ties = answers.filter((node) => node !== best && node.score === best?.score);
   return [
-    best && decided(`Node ${best.id} has the best reward of ${plural(answers.length, "answer")}: ${best.score == null ? "none is scored higher" : rounded(best.score)}. `,
+    best && decided(`Node ${best.id} ${answers.length > 1 ? `is the best of ${answers.length} answers` : "is the only answer"}: ${rewardOf(best)}. `,
       ties.length > 0 && `Of the ${ties.length + 1} with that reward, ${ties.some((node) => node.consistency === best.consistency) ? "it is the first that most samples agreed on" : "most samples agreed on it"}. `,
       "Values and visits only steered the search."),
     card(["Search tree", h("span.muted", "Thicker branches had more visits")], searchTree(nodes, best?.id, keyOf)),

@@ -4,7 +4,8 @@
 let board = INLINED && { read_only: true };
 
 /** By the id of each entry in the history: how far the page was scrolled, and the key of what had the focus. */
-const places = new Map();
+const places = new Map(attempt(() => JSON.parse(sessionStorage.getItem("qitos places"))));
+addEventListener("pagehide", () => attempt(() => sessionStorage.setItem("qitos places", JSON.stringify([...places].slice(-100)))));
 const newEntry = (more) => ({ id: Math.random(), ...more });
 
 class Visit {
@@ -72,6 +73,14 @@ class Visit {
   change(changes) {
     this.remember(changes);
     this.refresh();
+  }
+
+  /** `change`, as a step that Back undoes. The reader goes on at `top`. */
+  advance(changes, top) {
+    this.remember(changes, {});
+    this.refresh();
+    set(top, { tabindex: -1 }).focus({ preventScroll: true });
+    top.scrollIntoView();
   }
 
   /** For a view with `onQuery`: the address has changed, and still leads here. */

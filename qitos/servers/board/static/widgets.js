@@ -19,16 +19,16 @@ const verdictOf = (verdict) =>
   verdict && h(".verdict", chip(verdict.action), score(verdict.score), h("span", verdict.reason));
 
 const LONG_TEXT = 20000;
+const MORE_TEXT = 200000;
 
-/** Text as it was written. A very long one waits for a click, since laying it out is slow. */
+/** Text as it was written. A very long one comes a part at a time, since laying it out is slow. */
 function prose(value, description = ".text") {
-  const text = asText(value ?? "");
+  const [text, box] = [asText(value ?? ""), h(description)];
   const fenced = (part) => part.split(/(^```[^]*?^```)/m).map((one, n) => (n % 2 ? h("code", one) : one));
-  const box = h(description, fenced(text.slice(0, LONG_TEXT)));
-  if (text.length > LONG_TEXT) {
-    box.append("\n", button(`Show all ${count(text.length)} characters`, () => fill(box, fenced(text))));
-  }
-  return box;
+  const more = (from) => button(text.length - from > MORE_TEXT ? `Show more of ${count(text.length)} characters` : `Show all ${count(text.length)} characters`,
+    (event) => event.target.replaceWith(...part(from, from + MORE_TEXT)), ".rest-of-text");
+  const part = (from, to) => present([fenced(text.slice(from, to)), to < text.length && more(to)]);
+  return fill(box, part(0, LONG_TEXT));
 }
 
 /** The first lines of a long text, with a control that shows the rest. */
