@@ -112,7 +112,7 @@ class JobDone(Result, kind="job"):
     """Its key. The next job's prompt is likely to repeat that call's."""
 
 
-class BrokeOff(JournalEvent, kind="call_failed"):
+class BrokeOff(JournalEvent, kind="call_broke_off"):
     """A model call, tool call or record raised. Only people read this, and no replay."""
 
     key: str

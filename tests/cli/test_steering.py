@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -48,6 +49,32 @@ def test_a_plan_is_rejected_then_edited_across_a_restart(start, qitos, scripted_
     assert len(endpoint.requests_for("magentic.plan")) == 2
 
 
+def test_the_time_until_an_answer_counts_only_with_a_driver(start, qitos, scripted_endpoint):
+    endpoint = scripted_endpoint(one_round(("analyst", "think"), analyst="done"))
+    run = start(*task(endpoint, "--review-plan", "--run-id", "r"))
+    eventually(lambda: "must approve" in run.stderr)
+    run.send(signal.SIGKILL).wait()
+    time.sleep(0.5)
+    assert invoke("review", "r", "--approve").exit_code == 0
+    seconds = qitos("resume", "r", "--json").json["seconds"]
+    _, *entries = map(json.loads, invoke("export", "r").stdout.splitlines())
+    at = {one["kind"]: one["at"] for one in entries}
+    first = min(one["at"] for one in entries if one["kind"] == "driving")
+    assert seconds == pytest.approx(at["question"] - first + at["ended"] - at["driving"], abs=0.01)
+
+
+def test_a_check_says_what_runs_and_that_it_takes_no_edit(start, scripted_endpoint, tmp_path):
+    endpoint = scripted_endpoint({"*": "41"})
+    given = ("--method", "best-of-n", "--verify", "grep 42", "--approve-code", "--run-id", "r")
+    run = start(*task(endpoint, *given))
+    eventually(lambda: "must approve" in run.stderr)
+    asked = invoke("review", "r").stderr
+    assert ("Your check `grep 42`" in asked, "--edit" in asked) == (True, False)
+    (tmp_path / "edit").write_text("42")
+    assert "A check runs no edit" in invoke("review", "r", "--edit", tmp_path / "edit").stderr
+    assert run.wait().code == 3
+
+
 def test_code_waits_for_approval_and_holds_no_slot(redis_url, start, scripted_endpoint):
     coder = ["```sh\necho first > a.txt\n```", "```sh\necho second > b.txt\n```", "done"]
     endpoint = scripted_endpoint(one_round(("coder", "write"), coder=coder) | {"direct": "hi"})
@@ -68,11 +95,16 @@ def test_code_waits_for_approval_and_holds_no_slot(redis_url, start, scripted_en
     assert len(endpoint.requests_for("specialist.coder")) == 3
 
 
-def test_the_terminal_asks_and_an_editor_changes_the_code(staffed_url, scripted_endpoint, tmp_path):
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_terminal_asks_and_an_editor_changes_the_code(
+    staffed_url, scripted_endpoint, tmp_path, shared
+):
     replies = ["Action: run_shell(command='echo old')", "Final Answer: ok"]
     endpoint = scripted_endpoint({"react": replies})
     ours, theirs = pty.openpty()
-    arguments = task(endpoint, "--method", "react", "--approve-code", "--redis", staffed_url)
+    arguments = task(
+        endpoint, "--method", "react", "--approve-code", *["--redis", staffed_url] * shared
+    )
     editor = tmp_path / "editor"
     editor.write_text('#!/bin/sh\necho "echo new" > "$1"\n')
     editor.chmod(0o755)

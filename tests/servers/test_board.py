@@ -320,7 +320,7 @@ def test_a_tool_is_open_while_it_works_and_a_failed_call_is_journaled():
         entries = live.api("runs/r")["entries"]
     assert [(one["kind"], one["name"]) for one in seen] == [("tool", "look")]
     told = [one for one in entries if one["kind"].startswith(("call", "tool"))]
-    assert [one["kind"] for one in told] == ["call", "tool", "call_failed"]
+    assert [one["kind"] for one in told] == ["call", "tool", "call_broke_off"]
     assert (told[1]["key"], told[2]["data"]["error"]) == (seen[0]["key"], "ValueError: no reply")
 
 

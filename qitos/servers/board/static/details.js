@@ -64,7 +64,7 @@ function reviewParts({ question, purpose, answer, edited }) {
 
 function entryDetail(entry, journal) {
   const { kind, data } = entry;
-  if (kind === "call_failed") {
+  if (kind === "call_broke_off") {
     return [[data.name, " ", chip("failed")], facts({ Time: took(entry), Process: data.process }),
       field("Error", prose(data.error, ".text.reply.error")), retriesField(entry, journal)];
   }
@@ -103,7 +103,7 @@ function detailOf(key, run) {
   const call = open.find((one) => one.key === key);
   if (job) return jobDetail(job, journal);
   if (call) return openDetail(call, run);
-  const shown = entry ?? journal.inOrder.findLast((one) => one.kind === "call_failed" && one.data.key === key);
+  const shown = entry ?? journal.inOrder.findLast((one) => one.kind === "call_broke_off" && one.data.key === key);
   if (!shown) return ["Not found", h("p.muted", "This run has no such entry. A call that was cut off leaves none.")];
   if (shown.kind === "call") return [shown.data.role, loaded(() => source.call(key), (whole) => callParts(whole, journal))];
   const canFork = shown.kind === "step" && !shown.scope && run.actions.includes("fork");

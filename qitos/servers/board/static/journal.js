@@ -46,7 +46,7 @@ class Journal {
     } else if (kind === "job_failed") {
       const job = this.#job(path);
       if (job.end?.kind !== "job") job.end = entry;
-    } else if (kind === "call_failed") {
+    } else if (kind === "call_broke_off") {
       entry.scope = null;
     } else if (kind === "question") {
       this.reviews.set(data.key, { ...this.reviews.get(data.key), question: entry });
@@ -62,7 +62,7 @@ class Journal {
       const job = this.owner(path);
       // A job outlasts a run that is stopped and at once resumed.
       const goesOn = job && reported.some((one) => one.key === key);
-      const endsIt = (entry) => (entry.kind === "ended" && !goesOn) || (entry.kind === "call_failed" && entry.data.key === key)
+      const endsIt = (entry) => (entry.kind === "ended" && !goesOn) || (entry.kind === "call_broke_off" && entry.data.key === key)
         || (job ? entry === job.end || job.attempts.includes(entry) : entry.kind === "driving" || entry.kind === "released");
       if (this.entries.has(key) || this.inOrder.some((entry) => entry.at > at && endsIt(entry))) this.#begun.delete(key);
     }

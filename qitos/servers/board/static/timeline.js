@@ -88,7 +88,7 @@ function timeline(journal, open, now, zoom) {
       const label = h("span", unprefixed(name));
       return placed(h(`button.bar.${classes}`, label), data.started, at, opening(key, title));
     }
-    if (kind === "open" || kind === "call_failed") {
+    if (kind === "open" || kind === "call_broke_off") {
       const [classes, note, to] = kind === "open" ? ["open", "under way", until] : ["faulty", "failed", at];
       return placed(h(`button.bar.${classes}`, h("span", unprefixed(data.name))), data.started, to, opening(key, `${data.name}, ${note}`));
     }

@@ -19,7 +19,7 @@ function entryLine(entry, journal) {
   switch (kind) {
     case "open":
       return traceLine(key, "live", data.name, "Under way");
-    case "call_failed":
+    case "call_broke_off":
       return traceLine(key, "bad", data.name, oneLine(data.error), chip("failed"), took(entry));
     case "call":
       return traceLine(key, "call", data.role, oneLine(data.text || data.tool_calls), `${tokensOf(data.usage)} tok`, data.inherited ? "inherited" : took(entry));
