@@ -9,7 +9,10 @@ function difference(before, after) {
     const [a, b] = [before.match(piece) ?? [], after.match(piece) ?? []];
     if (a.length * b.length <= MOST_CELLS) return compare(a, b);
   }
-  return [["del", before], ["ins", after]];
+  return [
+    ["del", before],
+    ["ins", after],
+  ];
 }
 
 function compare(a, b) {
@@ -41,13 +44,22 @@ function compare(a, b) {
   return runs.filter(([, text]) => text);
 }
 
-const diffView = (before, after, classes = "") => h(`.text.diff${classes}`, difference(before, after).map(([tag, text]) => h(tag, text)));
+const diffView = (before, after, classes = "") =>
+  h(
+    `.text.diff${classes}`,
+    difference(before, after).map(([tag, text]) => h(tag, text)),
+  );
 
 const PATCH_TAGS = new Map(Object.entries({ "+": "ins", "-": "del", "@": "span.muted" }));
 
 /** From its first hunk on, with an element for each run of like lines. */
 function patchView(patch) {
-  const runs = patch.slice(patch.indexOf("\n@@") + 1).match(/(?:\+[^\n]*\n)+|(?:-[^\n]*\n)+|(?:[ \\][^\n]*\n)+|[^\n]*\n/g);
+  const runs = patch
+    .slice(patch.indexOf("\n@@") + 1)
+    .match(/(?:\+[^\n]*\n)+|(?:-[^\n]*\n)+|(?:[ \\][^\n]*\n)+|[^\n]*\n/g);
   const shown = (lines) => ("+-".includes(lines[0]) ? lines.replaceAll("\r", "␍") : lines); // It may be all that changed.
-  return h("pre.text.code.diff.patch", runs.map((lines) => h(PATCH_TAGS.get(lines[0]) ?? "span", shown(lines))));
+  return h(
+    "pre.text.code.diff.patch",
+    runs.map((lines) => h(PATCH_TAGS.get(lines[0]) ?? "span", shown(lines))),
+  );
 }

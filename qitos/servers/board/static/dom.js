@@ -13,8 +13,7 @@ function build(create, description, children) {
 }
 
 /** `h("a.link", child, ...)`. Attributes go through `set`, so that no data can pass for them. */
-const h = (description, ...children) =>
-  build((tag) => document.createElement(tag), description, children);
+const h = (description, ...children) => build((tag) => document.createElement(tag), description, children);
 
 const svg = (description, attributes, ...children) =>
   set(

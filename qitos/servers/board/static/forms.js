@@ -10,17 +10,22 @@ const drafts = {
   drop: (key) => attempt(() => localStorage.removeItem(DRAFT + key)),
 };
 
-if (!INLINED) attempt(() => {
-  for (const [key, stored] of Object.entries(localStorage)) {
-    if (key.startsWith(DRAFT) && JSON.parse(stored).at < Date.now() - DRAFT_DAYS * 864e5) localStorage.removeItem(key);
-  }
-});
+if (!INLINED)
+  attempt(() => {
+    for (const [key, stored] of Object.entries(localStorage)) {
+      if (key.startsWith(DRAFT) && JSON.parse(stored).at < Date.now() - DRAFT_DAYS * 864e5)
+        localStorage.removeItem(key);
+    }
+  });
 
 /** What is typed into `input` outlasts the page, until `dropDrafts`. */
 function drafted(input, key) {
   const original = input.value;
   input.value = drafts.get(key) ?? original;
-  return set(input, { "data-draft": key, oninput: () => (input.value === original ? drafts.drop(key) : drafts.set(key, input.value)) });
+  return set(input, {
+    "data-draft": key,
+    oninput: () => (input.value === original ? drafts.drop(key) : drafts.set(key, input.value)),
+  });
 }
 
 const dropDrafts = (within) => within.querySelectorAll("[data-draft]").forEach((one) => drafts.drop(one.dataset.draft));
@@ -64,16 +69,22 @@ function form(classes, inputs, [label, ...buttons], send) {
   return element;
 }
 
-const dataUrlOf = (blob) => new Promise((resolve, reject) => {
-  const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: () => reject(new Error(`Cannot read ${blob.name}. Choose it again.`)) });
-  reader.readAsDataURL(blob);
-});
+const dataUrlOf = (blob) =>
+  new Promise((resolve, reject) => {
+    const reader = Object.assign(new FileReader(), {
+      onload: () => resolve(reader.result),
+      onerror: () => reject(new Error(`Cannot read ${blob.name}. Choose it again.`)),
+    });
+    reader.readAsDataURL(blob);
+  });
 
 /** A folder's contents go to the top of the workspace, as with `--file FOLDER/.`. The server says which are wanted. */
 async function wantedOf(files) {
   const all = new Map(files.map((file) => [file.webkitRelativePath.replace(/^[^/]*\//, "") || file.name, file]));
   const rules = [...all].filter(([, file]) => file.webkitRelativePath.endsWith("/.gitignore"));
-  const gitignores = Object.fromEntries(await Promise.all(rules.map(async ([path, file]) => [path.replace(/\/?\.gitignore$/, ""), await file.text()])));
+  const gitignores = Object.fromEntries(
+    await Promise.all(rules.map(async ([path, file]) => [path.replace(/\/?\.gitignore$/, ""), await file.text()])),
+  );
   return (await post(["folder"], { paths: [...all.keys()], gitignores })).map((path) => [path, all.get(path)]);
 }
 
@@ -82,26 +93,47 @@ function filePicker() {
   const [chosen, summary, line] = [new Map(), h(".picked"), outcomeLine()];
   const size = () => [...chosen.values()].reduce((total, file) => total + file.size, 0);
   let choosing;
-  const show = () => fill(summary, chosen.size > 0 && [
-    h("span", `${plural(chosen.size, "file")}, ${bytes(size())}: `, h("span.mono", oneLine([...chosen.keys()].slice(0, 8).join(", "), 160)), chosen.size > 8 && ", …"),
-    button("Remove", () => [chosen.clear(), show(), fill(line)])]);
+  const show = () =>
+    fill(
+      summary,
+      chosen.size > 0 && [
+        h(
+          "span",
+          `${plural(chosen.size, "file")}, ${bytes(size())}: `,
+          h("span.mono", oneLine([...chosen.keys()].slice(0, 8).join(", "), 160)),
+          chosen.size > 8 && ", …",
+        ),
+        button("Remove", () => [chosen.clear(), show(), fill(line)]),
+      ],
+    );
   const picker = (label, attributes) => {
     const input = set(h("input"), { type: "file", hidden: "", "aria-label": label, ...attributes });
-    const onchange = () => (choosing = reporting(line, async () => {
-      const files = [...input.files];
-      input.value = "";
-      const wanted = await wantedOf(files);
-      for (const [path, file] of wanted) chosen.set(path, file);
-      show();
-      return wanted.length < files.length && h("span.muted", `${count(files.length - wanted.length)} left out, as ignored or private.`);
-    }));
+    const onchange = () =>
+      (choosing = reporting(line, async () => {
+        const files = [...input.files];
+        input.value = "";
+        const wanted = await wantedOf(files);
+        for (const [path, file] of wanted) chosen.set(path, file);
+        show();
+        return (
+          wanted.length < files.length &&
+          h("span.muted", `${count(files.length - wanted.length)} left out, as ignored or private.`)
+        );
+      }));
     return [set(input, { onchange }), button(label, () => input.click())];
   };
-  const element = h(".field", h(".controls", picker("Add files", { multiple: "" }), picker("Add a folder", { webkitdirectory: "" })), summary, line);
+  const element = h(
+    ".field",
+    h(".controls", picker("Add files", { multiple: "" }), picker("Add a folder", { webkitdirectory: "" })),
+    summary,
+    line,
+  );
   element.encoded = async () => {
     await choosing;
     if (size() > board.max_upload) {
-      throw new Error(`These files have ${bytes(size())}, and the board takes ${bytes(board.max_upload)}. Start larger ones with qitos orchestrate --file.`);
+      throw new Error(
+        `These files have ${bytes(size())}, and the board takes ${bytes(board.max_upload)}. Start larger ones with qitos orchestrate --file.`,
+      );
     }
     const encoded = [];
     for (const [path, file] of chosen) encoded.push([path, (await dataUrlOf(file)).replace(/^data:([^,]*,)?/, "")]);

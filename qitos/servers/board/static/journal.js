@@ -57,14 +57,20 @@ class Journal {
 
   /** The open calls, in the shape of entries. One stays open until the journal says otherwise, so that none blinks. */
   openCalls(reported) {
-    for (const data of reported.toSorted((a, b) => a.started - b.started)) this.#begun.set(data.key, { kind: "open", key: data.key, path: data.key.split("#")[0], at: data.started, data });
+    for (const data of reported.toSorted((a, b) => a.started - b.started))
+      this.#begun.set(data.key, { kind: "open", key: data.key, path: data.key.split("#")[0], at: data.started, data });
     for (const [key, { path, at }] of this.#begun) {
       const job = this.owner(path);
       // A job outlasts a run that is stopped and at once resumed.
       const goesOn = job && reported.some((one) => one.key === key);
-      const endsIt = (entry) => (entry.kind === "ended" && !goesOn) || (entry.kind === "call_broke_off" && entry.data.key === key)
-        || (job ? entry === job.end || job.attempts.includes(entry) : entry.kind === "driving" || entry.kind === "released");
-      if (this.entries.has(key) || this.inOrder.some((entry) => entry.at > at && endsIt(entry))) this.#begun.delete(key);
+      const endsIt = (entry) =>
+        (entry.kind === "ended" && !goesOn) ||
+        (entry.kind === "call_broke_off" && entry.data.key === key) ||
+        (job
+          ? entry === job.end || job.attempts.includes(entry)
+          : entry.kind === "driving" || entry.kind === "released");
+      if (this.entries.has(key) || this.inOrder.some((entry) => entry.at > at && endsIt(entry)))
+        this.#begun.delete(key);
     }
     return [...this.#begun.values()].sort((a, b) => a.at - b.at);
   }
@@ -72,11 +78,19 @@ class Journal {
   /** A review, with its `answer` once there is one, and `edited` if that approves another text. */
   review(key) {
     const [found, answer] = [this.reviews.get(key), this.entries.get(key)];
-    return found?.question && { ...found, answer, edited: answer?.data.approved && answer.data.text !== found.question.data.text };
+    return (
+      found?.question && {
+        ...found,
+        answer,
+        edited: answer?.data.approved && answer.data.text !== found.question.data.text,
+      }
+    );
   }
 
   reviewsWithin(path) {
-    return [...this.reviews.keys()].map((key) => this.review(key)).filter((one) => one && isWithin(one.question.path, path));
+    return [...this.reviews.keys()]
+      .map((key) => this.review(key))
+      .filter((one) => one && isWithin(one.question.path, path));
   }
 
   /** The jobs at and above a path, the outermost first. */
@@ -113,7 +127,9 @@ class Journal {
 function totalUsage(entries) {
   const counts = ["calls", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens"];
   const total = { ...Object.fromEntries(counts.map((name) => [name, 0])), cost: 0, estimated: false };
-  for (const { data: { usage } } of entries.filter((entry) => entry.kind === "call" && !entry.data.inherited)) {
+  for (const {
+    data: { usage },
+  } of entries.filter((entry) => entry.kind === "call" && !entry.data.inherited)) {
     for (const name of counts) total[name] += usage[name] ?? 0;
     total.cost = total.cost == null || usage.cost == null ? null : total.cost + usage.cost;
     total.estimated ||= usage.estimated;

@@ -7,10 +7,19 @@ function openCall(call, { journal, now, questions }) {
   const { data, path, at } = call;
   const isAsking = questions.some((one) => isWithin(one.key.split("#")[0], path));
   const retry = retriesAt(path, journal).findLast((one) => one.at >= at);
-  const note = isAsking ? "It waits for your answer." : retry?.data.message ?? (isOpenModelCall(call) && now - at > 5 && NOT_STREAMING);
-  return h(".open-call",
-    h("header", opener(data.key, data.name), h("span.gist.muted", journal.owner(path)?.label), h("span.figures", duration(Math.max(0, now - at)))),
-    data.text ? h(".tail", h(".text", data.text.slice(-1500))) : note && h(".text.muted", note));
+  const note = isAsking
+    ? "It waits for your answer."
+    : (retry?.data.message ?? (isOpenModelCall(call) && now - at > 5 && NOT_STREAMING));
+  return h(
+    ".open-call",
+    h(
+      "header",
+      opener(data.key, data.name),
+      h("span.gist.muted", journal.owner(path)?.label),
+      h("span.figures", duration(Math.max(0, now - at))),
+    ),
+    data.text ? h(".tail", h(".text", data.text.slice(-1500))) : note && h(".text.muted", note),
+  );
 }
 
 function nowParts(run) {
@@ -21,7 +30,15 @@ function nowParts(run) {
     ["no_worker", "handed_back"].includes(last?.kind) && h(".text.error", last.data.message),
     open.slice(0, MOST_OPEN_CALLS).map((one) => openCall(one, run)),
     open.length > MOST_OPEN_CALLS && h("p.muted", `And ${open.length - MOST_OPEN_CALLS} more.`),
-    waiting.length > 0 && h("p.muted", `In the queue: ${oneLine(waiting.map((job) => job.label).join(", "))}`)]);
+    waiting.length > 0 && h("p.muted", `In the queue: ${oneLine(waiting.map((job) => job.label).join(", "))}`),
+  ]);
   if (parts.length) return parts;
-  return h("p.muted", questions.length ? "It waits for your answer." : record.spec.bulk ? "An evaluation's sample shows each call once it has finished." : "It is between calls.");
+  return h(
+    "p.muted",
+    questions.length
+      ? "It waits for your answer."
+      : record.spec.bulk
+        ? "An evaluation's sample shows each call once it has finished."
+        : "It is between calls.",
+  );
 }

@@ -8,7 +8,10 @@ class Panel {
 
   constructor(close) {
     const closer = set(button("×", close), { "aria-label": "Close" });
-    this.element = set(h("aside.panel", h("header", this.#title, closer), this.#body), { hidden: "", "aria-label": "Details" });
+    this.element = set(h("aside.panel", h("header", this.#title, closer), this.#body), {
+      hidden: "",
+      "aria-label": "Details",
+    });
   }
 
   /** `detail` gives a title and the content. It is called again only if `basis` changes. */
@@ -19,12 +22,14 @@ class Panel {
     for (const one of key ? keyed(page, key) : []) one.classList.add("selected");
     this.element.hidden = !key;
     if (!key) {
-      if (before) (this.#opener?.isConnected ? this.#opener : keyed(page, before).at(-1))?.focus({ preventScroll: true });
+      if (before)
+        (this.#opener?.isConnected ? this.#opener : keyed(page, before).at(-1))?.focus({ preventScroll: true });
       this.#body.stamp = this.#opener = undefined;
       return fill(this.#body);
     }
     if (key !== before) {
-      if (document.activeElement?.dataset?.key === key && !this.element.contains(document.activeElement)) this.#opener = document.activeElement;
+      if (document.activeElement?.dataset?.key === key && !this.element.contains(document.activeElement))
+        this.#opener = document.activeElement;
       fill(this.#body);
     }
     redraw(this.#body, [key, basis], () => {

@@ -22,15 +22,36 @@ function timelineCard() {
     const until = isBusy ? now : undefined;
     (draw = () => redraw(chart, [basis, Math.floor(until), zoom], () => timeline(journal, open, until, zoom)))();
   }
-  return Object.assign(h("section.card", h("header", legend(), h(".zoom", zoomer("−", "Zoom out", 0.5), zoomer("+", "Zoom in", 2))), chart), { show });
+  return Object.assign(
+    h(
+      "section.card",
+      h("header", legend(), h(".zoom", zoomer("−", "Zoom out", 0.5), zoomer("+", "Zoom in", 2))),
+      chart,
+    ),
+    { show },
+  );
 }
 
 function runView(visit, id) {
   const source = INLINED ? inlinedRun() : servedRun(id);
-  const [title, problem, standing, figures, task, answer, doing] = [h(".title"), outcomeLine(), h(""), h(""), h(""), h(""), h(".doing.scrolls")];
+  const [title, problem, standing, figures, task, answer, doing] = [
+    h(".title"),
+    outcomeLine(),
+    h(""),
+    h(""),
+    h(""),
+    h(""),
+    h(".doing.scrolls"),
+  ];
   const nowCard = h("section.card.now", h("header", "Now"), doing);
   const [pair, tabs, content] = [h(".pair", task, nowCard, answer), h("nav.tabs"), h(".stack")];
-  const [chart, files, reviews, panel, offered] = [timelineCard(), filesTab(source), new Reviews(), new Panel(close), new Map()];
+  const [chart, files, reviews, panel, offered] = [
+    timelineCard(),
+    filesTab(source),
+    new Reviews(),
+    new Panel(close),
+    new Map(),
+  ];
   /** The latest reply of the server, with the `journal` so far and what follows from both. */
   let run;
 
@@ -57,18 +78,21 @@ function runView(visit, id) {
     draw();
   }
 
-  const stop = () => reporting(problem, async () => {
-    await post(["runs", id, "stop"]);
-    visit.refresh();
-  });
+  const stop = () =>
+    reporting(problem, async () => {
+      await post(["runs", id, "stop"]);
+      visit.refresh();
+    });
 
   function resumed() {
     close();
     visit.refresh();
   }
 
-  const latestFiles = () => (run.record.has_result ? run.record.files
-    : [...run.journal.entries.values()].findLast((one) => one.kind === "job" || one.kind === "tool")?.data.files);
+  const latestFiles = () =>
+    run.record.has_result
+      ? run.record.files
+      : [...run.journal.entries.values()].findLast((one) => one.kind === "job" || one.kind === "tool")?.data.files;
 
   function drawPanel() {
     const { journal, now } = run;
@@ -81,14 +105,23 @@ function runView(visit, id) {
     if (kind === "file") return panel.show(key, latestFiles(), () => fileDetail(rest, source));
     // A finished call never changes, but an open one, a job or a node may.
     const call = run.open.find((one) => one.key === key);
-    const basis = journal.entries.get(key)?.kind === "call" || [journal.entries.size, call && [Math.floor(now), call.data.text]];
+    const basis = journal.entries.get(key)?.kind === "call" || [
+      journal.entries.size,
+      call && [Math.floor(now), call.data.text],
+    ];
     panel.show(key, basis, () => offered.get(key)?.() ?? detailOf(key, run));
   }
 
   function draw() {
     if (!run) return;
     const { record, situation, journal, now } = run;
-    const basis = [record.nonce, situation.state, situation.is_driven, journal.entries.size, run.open.map((one) => one.key)];
+    const basis = [
+      record.nonce,
+      situation.state,
+      situation.is_driven,
+      journal.entries.size,
+      run.open.map((one) => one.key),
+    ];
     redraw(title, [situation.state, run.actions], () => runTitle(run, stop));
     redraw(standing, [situation, basis], () => runSituation(run));
     redraw(figures, [basis, record.usage, Math.floor(now)], () => runFacts(run));
@@ -98,18 +131,28 @@ function runView(visit, id) {
     nowCard.hidden = !now;
     redraw(doing, [basis, now], () => now && nowParts(run));
     reviews.show(run);
-    redraw(tabs, tab(), () => Object.entries(TABS).map(([name, label]) =>
-      set(h("button", label), { "aria-current": name === tab() && "page", "data-key": `tab:${name}` })));
+    redraw(tabs, tab(), () =>
+      Object.entries(TABS).map(([name, label]) =>
+        set(h("button", label), { "aria-current": name === tab() && "page", "data-key": `tab:${name}` }),
+      ),
+    );
     [chart.hidden, files.hidden] = [tab() !== "timeline", tab() !== "files"];
     if (!chart.hidden) chart.show(run, basis);
     if (!files.hidden) files.show(record, latestFiles());
-    redraw(content, [tab(), basis], {
-      timeline: () => journal.entries.size > 0 && h("section.card", trace(journal, run.open)),
-      method: () => pictures(journal, record, (key, detail) => offered.set(key, detail) && key),
-      files: () => null,
-      record: () => [card("Settings", code(record.spec)), record.state && card("Final state", code(record.state)),
-        record.error?.details?.traceback && card("Traceback", code(record.error.details.traceback))],
-    }[tab()]);
+    redraw(
+      content,
+      [tab(), basis],
+      {
+        timeline: () => journal.entries.size > 0 && h("section.card", trace(journal, run.open)),
+        method: () => pictures(journal, record, (key, detail) => offered.set(key, detail) && key),
+        files: () => null,
+        record: () => [
+          card("Settings", code(record.spec)),
+          record.state && card("Final state", code(record.state)),
+          record.error?.details?.traceback && card("Traceback", code(record.error.details.traceback)),
+        ],
+      }[tab()],
+    );
     drawPanel();
   }
 
@@ -124,18 +167,24 @@ function runView(visit, id) {
   Object.assign(visit, { onEscape: close, onQuery: draw });
   chart.hidden = files.hidden = nowCard.hidden = true;
   document.title = `${id} · qitos`;
-  visit.poll(() => source.progress(run?.cursor), (data) => {
-    const journal = data.record.nonce === run?.record.nonce ? run.journal : new Journal();
-    const { is_driven: isDriven, actions } = data.situation;
-    data.entries.forEach((entry) => journal.add(entry));
-    run = {
-      questions: [], ...data, source, journal,
-      actions: board.read_only ? [] : actions,
-      now: isDriven ? data.now : undefined,
-      open: isDriven ? journal.openCalls(data.open) : [],
-    };
-    draw();
-    return isDriven ? 0.5 : data.record.ended ? 3 : 1; // An ended run may be resumed.
-  });
+  visit.poll(
+    () => source.progress(run?.cursor),
+    (data) => {
+      const journal = data.record.nonce === run?.record.nonce ? run.journal : new Journal();
+      const { is_driven: isDriven, actions } = data.situation;
+      data.entries.forEach((entry) => journal.add(entry));
+      run = {
+        questions: [],
+        ...data,
+        source,
+        journal,
+        actions: board.read_only ? [] : actions,
+        now: isDriven ? data.now : undefined,
+        open: isDriven ? journal.openCalls(data.open) : [],
+      };
+      draw();
+      return isDriven ? 0.5 : data.record.ended ? 3 : 1; // An ended run may be resumed.
+    },
+  );
   return page;
 }

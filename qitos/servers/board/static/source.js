@@ -43,7 +43,8 @@ function servedRun(id, purpose) {
 }
 
 function inlinedRun() {
-  const blob = (file) => new Blob([Uint8Array.from(atob(file.content), (one) => one.charCodeAt(0))], { type: "application/octet-stream" });
+  const blob = (file) =>
+    new Blob([Uint8Array.from(atob(file.content), (one) => one.charCodeAt(0))], { type: "application/octet-stream" });
   return {
     progress: async () => INLINED.run,
     call: async (key) => INLINED.calls[key],

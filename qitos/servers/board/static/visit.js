@@ -5,7 +5,9 @@ let board = INLINED && { read_only: true };
 
 /** By the id of each entry in the history: how far the page was scrolled, and the key of what had the focus. */
 const places = new Map(attempt(() => JSON.parse(sessionStorage.getItem("qitos places"))));
-addEventListener("pagehide", () => attempt(() => sessionStorage.setItem("qitos places", JSON.stringify([...places].slice(-100)))));
+addEventListener("pagehide", () =>
+  attempt(() => sessionStorage.setItem("qitos places", JSON.stringify([...places].slice(-100)))),
+);
 const newEntry = (more) => ({ id: Math.random(), ...more });
 
 class Visit {
@@ -58,7 +60,8 @@ class Visit {
   }
 
   notePlace() {
-    if (this.#isShown && history.state) places.set(history.state.id, { y: scrollY, key: document.activeElement?.dataset?.key });
+    if (this.#isShown && history.state)
+      places.set(history.state.id, { y: scrollY, key: document.activeElement?.dataset?.key });
   }
 
   /** Write `changes` into the address: in this entry of the history, or with `entry` in a new one. */
