@@ -78,7 +78,7 @@ def test_errors_by_cause_search_and_a_selection_that_freezes_nothing(
 ):
     def reply(request):
         n = asked(request)
-        refusal = Raw(400, {"error": {"message": f"Flagged by a filter, id req_00{n}abcdef."}})
+        refusal = Raw(400, {"error": {"message": f"Flagged, id req_00{n}abcdef. {'Sorry. ' * 40}"}})
         return refusal if n < 3 else f"{'Hm. ' * 100}zebra{n}. The answer is {n}"
 
     serve({"direct": reply})

@@ -53,6 +53,12 @@ def test_the_focus_follows_the_panel(site, page):
     expect(page.get_by_role("button", name="Close")).to_be_focused()
     page.keyboard.press("Escape")
     expect(line).to_be_focused()
+    page.get_by_role("button", name="Method").click()
+    page.get_by_role("button", name="sample 1").click()
+    page.get_by_role("button", name="Close").evaluate("one => [one.click(), one.click()]")
+    expect(page).to_have_url(re.compile("tab=method$"))
+    page.go_forward()  # Only one step lies ahead.
+    expect(page.locator(".panel h3")).to_have_text("sample 1")
 
 
 def test_on_a_phone_runs_with_one_task_can_be_told_apart(site, page):

@@ -101,9 +101,9 @@ def test_the_time_runs_on_while_it_waits_and_says_how_much_of_it_did(site, page)
 
 def test_a_check_invites_no_edit_and_shows_its_command_and_files(site, page):
     acts = ['Action: write_file(path="n.txt", text="2\\n")', "Final Answer: it is 2"]
-    given = {"verify": "grep -q 2 n.txt", "files": {"n.txt": "1\n"}}
+    given = {"verify": "grep -q `echo 2` n.txt", "files": {"n.txt": "1\n"}}
     with waiting(site, {"reflexion.act": acts}, method="reflexion", **given) as handle:
-        expect(page.locator(".asker code")).to_have_text("grep -q 2 n.txt")
+        expect(page.locator(".asker code")).to_have_text("grep -q `echo 2` n.txt")
         expect(page.get_by_label("The code")).not_to_be_editable()
         assert "edit" not in page.locator(".review").inner_text()
         page.locator(".review summary", has_text="n.txt").click()

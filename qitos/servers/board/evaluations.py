@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from qitos.core.errors import UsageError
+from qitos.core.terminal import one_line
 from qitos.core.text import as_text, counted, money
 from qitos_orchestrator.evaluation.comparison import Side, compare_all, stands
 from qitos_orchestrator.evaluation.folder import (
@@ -82,7 +83,8 @@ def _cut(value: Any) -> str | None:
 
 def _brief(row: Row) -> Row:
     kept = {name: row[name] for name in ("method", "repeat", "score", "usage")}
-    kept |= {name: _cut(row.get(name)) for name in ("answer", "extracted", "target", "error")}
+    kept |= {name: _cut(row.get(name)) for name in ("answer", "extracted", "target")}
+    kept["error"] = row["error"] and one_line(row["error"], _SHOWN)  # As `cause_of` cuts it.
     if row["answer"] is not None and not row.get("extracted"):  # Answers differ in their ends.
         whole = as_text(row["answer"])
         kept["ending"] = whole if len(whole) <= _SHOWN // 2 else f"…{whole[-_SHOWN // 2 :]}"

@@ -105,7 +105,7 @@ function entryDetail(entry, journal) {
     const review = journal.review(kind === "answer" ? entry.key : data.key);
     return [
       `Review of the ${review.question.data.topic}`,
-      review.purpose && h("p.text", sentence(review.purpose.data.effect)),
+      review.purpose && h("p.text", effectOf(review.purpose.data.effect)),
       reviewParts(review),
     ];
   }

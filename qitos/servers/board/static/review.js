@@ -131,7 +131,7 @@ class ReviewCard {
             field("Who asks", h("span", asker.who)),
             Object.entries(asker.why).map(([name, said]) => said && field(name, clipped(said))),
           ],
-          effect && field("If you approve", h("span.text", sentence(effect))),
+          effect && field("If you approve", h("span.text", effectOf(effect))),
         ),
         /(?![\n\t]|\r\n)[\p{Cc}\p{Cf}]/u.test(text) &&
           h("p.error", "It holds invisible characters, so it may not do what it seems to."),

@@ -65,7 +65,10 @@ function runView(visit, id) {
 
   function close() {
     if (!visit.query.open) return;
-    if (history.state.isPanel) return history.back();
+    if (history.state.isPanel) {
+      visit.query.open = null; // Going back takes a moment, in which a second press must not go further.
+      return history.back();
+    }
     visit.remember({ open: null });
     draw();
   }

@@ -73,6 +73,8 @@ const opener = (key, label, description = "button.opener") =>
 const folded = (title, ...content) => h("details.message", h("summary", h("b", title)), content);
 /** One of our own sentences, in which backticks mark a command. */
 const sentence = (text) => text?.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
+/** The same for a `Purpose`, whose one command is the user's, and may hold backticks itself. */
+const effectOf = (text) => text.split(/`([^]*)`/).map((part, n) => (n % 2 ? h("code", part) : part));
 const link = (href, ...children) => set(h("a", children), { href });
 const field = (label, ...content) => h(".field", h("h4", label), content);
 const card = (title, ...content) => h("section.card", title && h("header", title), h(".body", content));
