@@ -11,7 +11,7 @@ from qitos.cluster.store_url import StoreAway, StoreError
 from qitos.cluster.ticker import Ticker
 from qitos.core.errors import UsageError
 from qitos_orchestrator.erasing import erase_from_history, erase_from_store
-from qitos_orchestrator.evaluation.folder import registered
+from qitos_orchestrator.evaluation.folder import Folder, registered
 from qitos_orchestrator.history import HistoryStore
 from qitos_orchestrator.locks import erasing
 from qitos_orchestrator.outbox import withdraw_from_outboxes
@@ -30,7 +30,8 @@ class Evaluations:
 
     def __init__(self, home: Path) -> None:
         self._paths: dict[str, Path] = {}
-        for name, folder in registered(home).items():
+        for name, known in registered(home).items():
+            folder = Folder(known.folder)
             try:
                 is_there = (manifest := folder.manifest()) is not None and manifest.id == name
             except (UsageError, OSError):

@@ -174,10 +174,9 @@ class LiveRun(Journal):
             entries = sorted(self._entries.values(), key=lambda entry: entry.at)
         # These come before `Driving`.
         preparing = events.StandingFixed | events.Resumed | events.BlobsAdded
+        spans = list(pairwise(one for one in entries if not isinstance(one.event, preparing)))
         seconds, had_driver = 0.0, True
-        for a, b in [*pairwise(one for one in entries if not isinstance(one.event, preparing))][
-            ::-1
-        ]:
+        for a, b in reversed(spans):
             if not isinstance(b.event, events.Verdict):  # A person may answer while nothing drives.
                 had_driver = not isinstance(b.event, events.Driving)
             seconds += (b.at - a.at) * had_driver

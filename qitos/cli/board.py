@@ -12,7 +12,6 @@ from aiohttp import web
 
 from qitos.cli.listening import announce, listen, spelled_host, token_in
 from qitos.config.arguments import Arguments
-from qitos.config.reading import chosen_store, cluster_address
 from qitos.core.errors import ClusterError, UsageError
 from qitos.core.terminal import say
 from qitos.core.watchdog import breathing
@@ -37,12 +36,11 @@ async def _serve(app: web.Application, listener: socket.socket) -> None:
 
 def _viewer(flags: Arguments) -> Service:
     """With no patience, a page says at once that Redis is away, and history still shows."""
-    address, store = cluster_address(flags), chosen_store(flags)
     try:
-        return Service(address, patience=0, store=store)
+        return Service.at(flags, patience=0)
     except ClusterError as error:
         say(f"warning: {error} Until it answers, the board shows history.")
-        return Service(address, patience=0, store=store, lazily=True)
+        return Service.at(flags, patience=0, lazily=True)
 
 
 def board(

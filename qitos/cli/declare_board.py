@@ -12,16 +12,11 @@ from qitos.cli.launch import launch
 @flags.listening(8765)
 @click.option("--read-only", is_flag=True, help="Only show: start, stop and approve nothing.")
 @click.option("--detach", is_flag=True, help="Hand the runs to `qitos orchestrator`.")
-@flags.cluster
 @flags.endpoint
 @flags.method_code
 @flags.reviews
 @flags.particulars
-@flags.budgets
-@flags.run_options
-@flags.limits
-@flags.host
-@flags.embedded
+@flags.running
 def board(**given: Any) -> None:
     """Start, follow and judge runs and evaluations in a browser.
 

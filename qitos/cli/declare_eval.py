@@ -64,12 +64,7 @@ _SCORERS = (
 @flags.schema
 @flags.particulars
 @flags.as_json
-@flags.cluster
-@flags.budgets
-@flags.run_options
-@flags.limits
-@flags.host
-@flags.embedded
+@flags.running
 def evaluate(**given: Any) -> None:
     """Run methods over a data set in parallel, and score them.
 

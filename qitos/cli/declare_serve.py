@@ -19,12 +19,7 @@ from qitos.cli.launch import launch
 @flags.method_code
 @flags.particulars
 @flags.endpoint
-@flags.cluster
-@flags.budgets
-@flags.run_options
-@flags.limits
-@flags.host
-@flags.embedded
+@flags.running
 def serve(**given: Any) -> None:
     """Offer each method and --app agent as a model, on an OpenAI-compatible endpoint.
 

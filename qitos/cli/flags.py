@@ -157,8 +157,12 @@ def out(command: F) -> F:
     return group(option("--out", "DIR", text))(command)
 
 
+def running(command: F) -> F:
+    """For each command that makes runs: where they go, and within what."""
+    return group(cluster, budgets, run_options, limits, host, embedded)(command)
+
+
 def driving(command: F) -> F:
     """For each command that drives one run in the foreground."""
     stream = click.option("--stream", is_flag=True, help="Show replies as they are written.")
-    shared = (particulars, endpoint, cluster, budgets, run_options, limits, host, embedded)
-    return group(as_json, stream, *shared)(command)
+    return group(as_json, stream, particulars, endpoint, running)(command)

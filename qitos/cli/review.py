@@ -103,7 +103,8 @@ def review(
     with Service.at(flags) as service:
         run = service.find(run_id)
         questions = service.require_questions(run)
-        answer, purpose = partial(service.review, run), purpose_of(questions[0], run.entries())
+        answer, entries = partial(service.review, run), run.entries()
+        purpose = purpose_of(questions[0], entries)
         if answers:
             answer(questions[0].key, reject is None, reject if edit is None else _read_edit(edit))
             said = f"{'Approved' if reject is None else 'Rejected'} the {questions[0].topic}."
@@ -111,7 +112,7 @@ def review(
         elif sys.stdin.isatty():
             try:
                 for question in questions:
-                    _ask(question, run.entries(), answer)
+                    _ask(question, entries, answer)
             except _Unanswered:
                 return 1
         else:

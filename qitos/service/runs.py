@@ -87,9 +87,10 @@ class Service(Archive):
     """A remote one only hands runs to a cluster: it reads no environment and keeps no history."""
 
     @staticmethod
-    def at(arguments: Arguments, patience: float = 300) -> "Service":
+    def at(arguments: Arguments, patience: float = 300, lazily: bool = False) -> "Service":
         """For the cluster and the store that these name, whatever else they lack."""
-        return Service(cluster_address(arguments), patience, store=chosen_store(arguments))
+        address, store = cluster_address(arguments), chosen_store(arguments)
+        return Service(address, patience, store=store, lazily=lazily)
 
     def settings(self, arguments: Arguments) -> Settings:
         return read_settings(arguments, environment={} if self.remote else os.environ)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ SUMMARY_VERSION = 1
 MANIFEST, TASKS, RESULTS = "evaluation.json", "tasks.jsonl", "results.jsonl"
 SUMMARY, SPREADSHEET, REPORT = "summary.json", "results.csv", "report.html"
 _LOCK = ".lock"
+_ID = r"^\w+$"
 Row = dict[str, Any]
 _ROW_KEYS = {
     *("id", "method", "repeat", "status", "answer", "target", "score", "usage", "run_id"),
@@ -31,7 +33,7 @@ _REVISED_IN_FORMAT_4 = ("exact", "number", "choice", "code", "judge")
 
 class Manifest(BaseModel):
     version: int = formats.EVALUATION.version
-    id: str = Field(default_factory=lambda: secrets.token_hex(6), pattern=r"^\w+$")
+    id: str = Field(default_factory=lambda: secrets.token_hex(6), pattern=_ID)
     created: float = Field(default_factory=time.time)
     dataset: str = ""
     repeats: int = 1
@@ -191,14 +193,16 @@ class Folder:
             yield file
 
 
-def registrations(home: Path) -> dict[str, Registration]:
-    """By the id of each evaluation of this history."""
-    found = {}
-    for path in (home / "evaluations").glob("*.json"):
-        with suppress(OSError, ValueError):
-            found[path.stem] = Registration.model_validate(json.loads(path.read_bytes()))
-    return found
+def registration(home: Path, name: str) -> Registration | None:
+    """Of the evaluation with this id."""
+    with suppress(OSError, ValueError):
+        if re.fullmatch(_ID, name):
+            stored = (home / "evaluations" / f"{name}.json").read_bytes()
+            return Registration.model_validate(json.loads(stored))
+    return None
 
 
-def registered(home: Path) -> dict[str, Folder]:
-    return {name: Folder(one.folder) for name, one in registrations(home).items()}
+def registered(home: Path) -> dict[str, Registration]:
+    """By id, each evaluation of this history."""
+    names = (path.stem for path in (home / "evaluations").glob("*.json"))
+    return {name: known for name in names if (known := registration(home, name))}

@@ -29,6 +29,7 @@ from qitos_orchestrator.evaluation.samples import (
     new_record,
 )
 from qitos_orchestrator.evaluation.scorers import Grade, Scorer
+from qitos_orchestrator.evaluation.tally import is_out_of_budget
 
 _EXTRACTED_CHARACTERS = 2000
 
@@ -113,7 +114,7 @@ class Grader:
         if state is None and (shared := stored.record.shared_state):
             state = Reader(lambda key: history.entry(nonce, key)).state(shared)
         drawn = (state or {}).get("samples")
-        if not drawn or row["stop_reason"].endswith("_budget"):  # Then some were never drawn.
+        if not drawn or is_out_of_budget(row):  # Then some were never drawn.
             return None, []
         marks = {jsontext.dumps([row["answer"], row["files"]]): _Marked(winner.grade)}
         groups: dict[str, list[float]] = {}

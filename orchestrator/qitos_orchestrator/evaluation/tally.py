@@ -12,7 +12,7 @@ from qitos_orchestrator.evaluation.statistics import mean, pass_at, score_interv
 
 _USUAL_K = (1, 2, 3, 4, 5, 10, 20, 50, 100)
 _FAILED = ("errors", "truncated")
-_COUNTED = ("passed", "wrong", "partial", "unanswered", *_FAILED, "incomplete", "out_of_budget")
+_COUNTED = ("passed", "partial", "unanswered", *_FAILED, "incomplete", "out_of_budget")
 
 
 def outcome_of(row: Row) -> str:

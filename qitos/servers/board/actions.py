@@ -129,14 +129,17 @@ class Actions:
 
     def follow_up(self, run_id: str, given: FollowUp) -> str:
         runner, files = self._runner, decoded(given.files)
-        asked = (run := runner.find(run_id)), given.task, self._changes(run, given), files
-        return runner.submit(runner.follow_up(*asked, None, self._flags, self._detach))
+        run = runner.find(run_id)
+        changes = self._changes(run, given)
+        launch = runner.follow_up(run, given.task, changes, files, None, self._flags, self._detach)
+        return runner.submit(launch)
 
     def fork(self, run_id: str, given: Fork) -> str:
         runner = self._runner
         run = runner.find(run_id)
-        asked = run, given.at, given.instruction, None, self._changes(run, given)
-        return runner.submit(runner.fork(*asked, self._flags))
+        changes = self._changes(run, given)
+        launch = runner.fork(run, given.at, given.instruction, None, changes, self._flags)
+        return runner.submit(launch)
 
     def resume(self, run_id: str, given: Changes) -> str:
         runner = self._runner

@@ -20,7 +20,8 @@ from qitos_orchestrator.evaluation.folder import (
     Manifest,
     Registration,
     Row,
-    registrations,
+    registered,
+    registration,
 )
 from qitos_orchestrator.evaluation.groups import Groups, grouped
 from qitos_orchestrator.evaluation.report import cause_of, common_errors
@@ -29,6 +30,10 @@ from qitos_orchestrator.evaluation.tally import Tally, is_out_of_budget, outcome
 from qitos_orchestrator.evaluation.voting import voting_verdict
 
 _SHOWN = 300
+_UNKNOWN = (
+    "There is no such evaluation. If its folder has moved, run its `qitos eval` command again "
+    "with the new --out."
+)
 _GO_ON = "Run its `qitos eval` command again. No finished call is paid for again."
 
 
@@ -60,13 +65,16 @@ def _columns(known: Registration) -> list[str]:
     return known.group_by or []
 
 
-def _opened(known: Registration | None, name: str) -> tuple[Version, Manifest]:
-    manifest = known and Folder(known.folder).manifest()
-    if not known or not manifest or manifest.id != name:
-        raise UnknownEvaluation(
-            "There is no such evaluation. If its folder has moved, run its `qitos eval` command "
-            "again with the new --out."
-        )
+def _known(home: Path, name: str) -> Registration:
+    if known := registration(home, name):
+        return known
+    raise UnknownEvaluation(_UNKNOWN)
+
+
+def _opened(known: Registration, name: str) -> tuple[Version, Manifest]:
+    manifest = Folder(known.folder).manifest()
+    if not manifest or manifest.id != name:
+        raise UnknownEvaluation(_UNKNOWN)
     paths = [known.folder / name for name in (MANIFEST, TASKS, RESULTS)]
     found = [path.stat() for path in paths if path.exists()]
     stamps = tuple(number for one in found for number in (one.st_mtime_ns, one.st_size))
@@ -74,11 +82,15 @@ def _opened(known: Registration | None, name: str) -> tuple[Version, Manifest]:
 
 
 def version_of(home: Path, name: str) -> Version:
-    return _opened(registrations(home).get(name), name)[0]
+    return _opened(_known(home, name), name)[0]
 
 
 def _cut(value: Any) -> str | None:
     return None if value is None else as_text(value)[:_SHOWN]
+
+
+def outcomes(row: Row) -> Row:
+    return {"outcome": outcome_of(row), "out_of_budget": is_out_of_budget(row)}
 
 
 def _brief(row: Row) -> Row:
@@ -89,8 +101,7 @@ def _brief(row: Row) -> Row:
         whole = as_text(row["answer"])
         kept["ending"] = whole if len(whole) <= _SHOWN // 2 else f"…{whole[-_SHOWN // 2 :]}"
     cause = row["error"] and cause_of(row["error"])
-    judged = {"outcome": outcome_of(row), "out_of_budget": is_out_of_budget(row), "cause": cause}
-    return kept | judged | {"id": str(row["id"])}
+    return kept | outcomes(row) | {"id": str(row["id"]), "cause": cause}
 
 
 def _with_verdicts(summary: dict[str, Any], sides: list[Side], samples: list[Row]) -> Any:
@@ -148,11 +159,10 @@ def _situation(known: Registration, manifest: Manifest, pending: int) -> tuple[s
     return "stopped", f"Its command has ended, {left}.", _GO_ON
 
 
-def _described(known: Registration | None, name: str) -> dict[str, Any]:
+def _described(known: Registration, name: str) -> dict[str, Any]:
     # Asked first, or one that finishes just now would seem to have stopped short.
-    is_running = known is not None and Folder(known.folder).is_worked_on
+    is_running = Folder(known.folder).is_worked_on
     version, manifest = _opened(known, name)
-    assert known is not None
     summary = _summary(version)
     pending = sum(arm["pending"] for arm in summary["methods"].values())
     told = ("running",) if is_running else _situation(known, manifest, pending)
@@ -162,13 +172,13 @@ def _described(known: Registration | None, name: str) -> dict[str, Any]:
 
 
 def evaluation(home: Path, name: str) -> dict[str, Any]:
-    return _described(registrations(home).get(name), name)
+    return _described(_known(home, name), name)
 
 
 def list_evaluations(home: Path) -> dict[str, Any]:
     """A deleted one is left out. A damaged one says why, and hides no other."""
     found = []
-    for name, known in registrations(home).items():
+    for name, known in registered(home).items():
         try:
             found.append(_described(known, name) | {"pairs": None, "errors": None, "voting": None})
         except UnknownEvaluation:

@@ -50,13 +50,18 @@ class RunFiles:
 
     def renderings(self, path: str) -> dict[str, Any]:
         """Its `diff` if it was given and is text, and its `markdown` if it is that."""
-        old, new = (_text(files, path) for files in (self.given, self.now))
+        given, now = self.given, self.now
         found: dict[str, Any] = {}
-        if old is not None and new is not None and old != new and self.given.has(path):
-            patch = b"".join(patch_of([path], self.given, self.now))
-            found["diff"] = patch.decode(errors="backslashreplace")
-        if new and path.lower().endswith((".md", ".markdown")) and len(new) <= MOST_CHARACTERS:
-            found["markdown"] = markdown_tree(new.decode("utf-8-sig", "replace"))
+        is_changed = given.has(path) and not (
+            now.has(path) and now.digest_of(path) == given.digest_of(path)
+        )
+        if is_changed and _text(given, path) is not None and _text(now, path) is not None:
+            patch = b"".join(patch_of([path], given, now))
+            if b"\n@@" in patch:  # An empty file or a link may change without a line that does.
+                found["diff"] = patch.decode(errors="backslashreplace")
+        is_markdown = path.lower().endswith((".md", ".markdown"))
+        if is_markdown and (text := _text(now, path)) and len(text) <= MOST_CHARACTERS:
+            found["markdown"] = markdown_tree(text.decode("utf-8-sig", "replace"))
         return found
 
 

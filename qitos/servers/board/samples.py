@@ -1,5 +1,6 @@
 """An evaluation's samples: searched, set against each other, or all those of one task."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from functools import lru_cache
 from itertools import groupby
@@ -9,11 +10,10 @@ from typing import Any
 from pydantic import BaseModel, NonNegativeInt
 
 from qitos.core.text import as_text
-from qitos.servers.board.evaluations import UnknownEvaluation, Version, read, version_of
+from qitos.servers.board.evaluations import UnknownEvaluation, Version, outcomes, read, version_of
 from qitos.servers.board.listing import PAGE
 from qitos_orchestrator.evaluation.folder import Folder, Row
 from qitos_orchestrator.evaluation.statistics import mean
-from qitos_orchestrator.evaluation.tally import is_out_of_budget, outcome_of
 
 _SEARCHED = ("id", "answer", "target", "error", "feedback")
 
@@ -45,18 +45,20 @@ class Pair(_Paged):
     b: str
 
 
+def _missing(words: Sequence[str], text: str) -> list[str]:
+    folded = text.casefold()
+    return [word for word in words if word not in folded]
+
+
 @lru_cache(maxsize=4)
 def _mentioning(version: Version, words: tuple[str, ...]) -> set[tuple[str, str, int]]:
     """It reads the folder again, since whole texts are too much to keep."""
     folder, found = Folder(version.path), set()
     with closing(folder.tasks()) as tasks:
-        lacking = {
-            str(task.id): [word for word in words if word not in task.input.casefold()]
-            for task in tasks
-        }
+        lacking = {str(task.id): _missing(words, task.input) for task in tasks}
     for row in folder.rows():
         text = " ".join(as_text(row[part]) for part in _SEARCHED if row[part] is not None)
-        if all(word in text.casefold() for word in lacking.get(str(row["id"]), words)):
+        if not _missing(lacking.get(str(row["id"]), words), text):
             found.add((str(row["id"]), row["method"], row["repeat"]))
     return found
 
@@ -91,10 +93,6 @@ def of_task(home: Path, name: str, task_id: str) -> dict[str, Any]:
         if (position := tasks.position(task_id)) is None:
             raise UnknownEvaluation(f"This evaluation has no task {task_id!r}.")
         task = tasks[position]
-    rows = [
-        row | {"outcome": outcome_of(row), "out_of_budget": is_out_of_budget(row)}
-        for row in folder.rows()
-        if row["id"] == task.id
-    ]
+    rows = [row | outcomes(row) for row in folder.rows() if row["id"] == task.id]
     rows.sort(key=lambda row: (row["method"], row["repeat"]))
     return {"name": folder.path.name, "input": task.input, "target": task.target, "samples": rows}

@@ -162,10 +162,8 @@ async def _page(request: web.Request) -> web.Response:
 
 
 def board_app(service: Service, guard: Guard, actions: Actions | None = None) -> web.Application:
-    actions, app = (
-        actions or Actions(service, {}),
-        web.Application(client_max_size=_LARGEST_REQUEST),
-    )
+    actions = actions or Actions(service, {})
+    app = web.Application(client_max_size=_LARGEST_REQUEST)
     guard.protect(app)
     app.middlewares.append(_explain_errors)
     app.add_routes([web.get("/", _page), *_readers(service, actions), *_writers(actions)])

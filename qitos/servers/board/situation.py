@@ -13,7 +13,7 @@ from qitos.engine.review import open_questions
 from qitos.service.drivers import COMMAND
 from qitos_orchestrator.archive import Found
 from qitos_orchestrator.deletions import evaluation_of
-from qitos_orchestrator.evaluation.folder import registered
+from qitos_orchestrator.evaluation.folder import Folder, registration
 from qitos_orchestrator.locks import is_held, run_lock
 
 Driver = Literal["alive", "awaited", "none", "unknown"]
@@ -33,8 +33,8 @@ def driver_of(run: Found) -> Driver:
         return "none"
     if run.cluster and run.redis:
         return "awaited" if run.cluster.jobs.with_orchestrators([record.nonce])[0] else "none"
-    if (name := evaluation_of(record)) and (folder := registered(home).get(name)):
-        return "alive" if folder.is_worked_on else "none"
+    if (name := evaluation_of(record)) and (known := registration(home, name)):
+        return "alive" if Folder(known.folder).is_worked_on else "none"
     if not (stored and stored.origin):  # An orchestrator or a Python program keeps this history.
         return "none" if run.cluster else "unknown"
     is_elsewhere = stored.cluster_url and not stored.driver.startswith(COMMAND)

@@ -150,7 +150,7 @@ function actionDetail(name, step, { record, journal, actions }, resumed) {
     ];
   }
   if (name === "fork") {
-    const done = journal.inOrder.filter((one) => one.kind === "step" && !one.scope).length;
+    const done = journal.steps.length;
     const at = set(h("input"), {
       type: "number",
       name: "at",

@@ -7,10 +7,9 @@ const lastBest = (items, rank) => items.reduce((best, one) => (rank(one) >= rank
 
 /** A tool call as a method's state has it, or the version that a person put in its place. */
 function actionView(action, observation, journal) {
+  if (!journal.reviews.size) return code(action);
   const calls = journal.inOrder.filter((one) => one.kind === "tool" && one.data.call === action);
-  const edits = journal.reviews.size
-    ? calls.flatMap((one) => journal.reviewsWithin(one.path)).filter((one) => one.edited)
-    : [];
+  const edits = calls.flatMap((one) => journal.reviewsWithin(one.path)).filter((one) => one.edited);
   const edit = edits.find((one) => observation?.includes(one.answer.data.text.slice(0, 100)));
   return edit ? reviewParts(edit) : code(action);
 }

@@ -123,7 +123,8 @@ function filesTab(source) {
   });
   async function show(record, basis) {
     fill(title, record.has_result ? "Final files" : "Files as the latest job or tool left them");
-    if (shownFor === (shownFor = String(basis))) return;
+    if (shownFor === String(basis)) return;
+    shownFor = String(basis);
     try {
       files = await source.files();
       draw();

@@ -2,6 +2,7 @@
 // Under a scope P, a tool call is P.n, a model call P.n.try, a job P.n.k.
 
 const above = (path, levels) => path.split(".").slice(0, -levels).join(".");
+const pathOf = (key) => key.split("#")[0];
 const isWithin = (path, outer) => !outer || `${path}.`.startsWith(`${outer}.`);
 const LEVELS = new Map(Object.entries({ call: 2, retry: 2, job: 2, tool: 1, record: 1, quorum: 1 }));
 
@@ -25,6 +26,11 @@ class Journal {
 
   get inOrder() {
     return (this.#inOrder ??= [...this.entries.values()].sort((a, b) => a.at - b.at));
+  }
+
+  /** The run's own, without those of its specialists. */
+  get steps() {
+    return this.inOrder.filter((entry) => entry.kind === "step" && !entry.scope);
   }
 
   #job(path) {
@@ -58,7 +64,7 @@ class Journal {
   /** The open calls, in the shape of entries. One stays open until the journal says otherwise, so that none blinks. */
   openCalls(reported) {
     for (const data of reported.toSorted((a, b) => a.started - b.started))
-      this.#begun.set(data.key, { kind: "open", key: data.key, path: data.key.split("#")[0], at: data.started, data });
+      this.#begun.set(data.key, { kind: "open", key: data.key, path: pathOf(data.key), at: data.started, data });
     for (const [key, { path, at }] of this.#begun) {
       const job = this.owner(path);
       // A job outlasts a run that is stopped and at once resumed.

@@ -5,7 +5,7 @@ const NOT_STREAMING = "No text yet. A call streams if this page was open when it
 
 function openCall(call, { journal, now, questions }) {
   const { data, path, at } = call;
-  const isAsking = questions.some((one) => isWithin(one.key.split("#")[0], path));
+  const isAsking = questions.some((one) => isWithin(pathOf(one.key), path));
   const retry = retriesAt(path, journal).findLast((one) => one.at >= at);
   const note = isAsking
     ? "It waits for your answer."

@@ -23,7 +23,7 @@ function runTitle({ record, situation, actions }, stop) {
 }
 
 function runSituation({ record, situation, journal }) {
-  const verdict = journal.inOrder.findLast((one) => one.kind === "step" && !one.scope)?.data.verdict;
+  const verdict = journal.steps.at(-1)?.data.verdict;
   const said = record.status === "incomplete" && record.stop_reason === "critic_stop" && verdict?.reason;
   return situationBox(situation, said && h("p.text", h("b", "The critic: "), oneLine(said, 1000)));
 }

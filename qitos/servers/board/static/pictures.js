@@ -169,7 +169,7 @@ function pictures(journal, record, offer) {
     }),
   );
   if (present(drawn).length) return drawn;
-  const steps = [...journal.entries.values()].filter((entry) => entry.kind === "step" && !entry.scope);
+  const { steps } = journal;
   if (!steps.length) return empty("No step has finished", "The timeline shows what has happened so far.");
   return card(
     "Steps",
